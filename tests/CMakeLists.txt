@@ -1,0 +1,6 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+foreach(layer barswap kernels model daemon)
+  diemux_add_folders(${layer})
+endforeach()

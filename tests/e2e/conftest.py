@@ -1,0 +1,26 @@
+"""Fixtures that every end-to-end test may use."""
+
+import pytest
+from support.binary import diemux
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def real_checkpoint():
+    """The folder of the real model's published files, for the oracles."""
+    from huggingface_hub import snapshot_download
+
+    return snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
+
+
+@pytest.fixture(scope="session")
+def real_q8():
+    """The path of the real model as `diemux pull` converts it by default."""
+    return diemux("pull", f"hf:{REAL_MODEL}", timeout=900).stdout.strip()
+
+
+@pytest.fixture(scope="session")
+def real_bf16():
+    """The path of the real model, converted without loss."""
+    return diemux("pull", f"hf:{REAL_MODEL}:BF16", timeout=900).stdout.strip()
