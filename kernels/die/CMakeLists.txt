@@ -1,0 +1,1 @@
+diemux_library(diemux_die PUBLIC diemux_ops)

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kernels/die/lease.h"
+#include "kernels/ops/program.h"
+#include "kernels/ops/step.h"
+
+namespace diemux::kernels {
+
+// The message names the cause and, where one is known, the remedy.
+class DieError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct DieInfo {
+  std::string name;
+  std::string bus_id;  // As 0000:03:00.0. Empty for a CPU die, like the uuid.
+  std::string uuid;
+  std::uint64_t total_bytes = 0;
+  std::uint64_t free_bytes = 0;
+  std::uint64_t allocated_bytes = 0;  // For the loaded program.
+};
+
+inline constexpr std::size_t kMaxUploadBytes = std::size_t{8} << 20;
+
+// Whole rows of a tensor as a GGUF file stores them, counted through all of its experts. A piece
+// of a matrix starts at a multiple of kTileRows, and ends at one or with the tensor.
+struct Upload {
+  TensorId tensor = kNone;
+  std::uint32_t first_row = 0;
+  std::uint32_t row_count = 0;
+  const std::byte* data = nullptr;  // In shared memory; at most kMaxUploadBytes.
+};
+
+struct Ceilings {
+  double copy_bytes_per_s = 0;  // Bytes read plus bytes written.
+  double fma_flops_per_s = 0;
+};
+
+// One die. The queue_ calls return at once, and the die works through them in order, also while it
+// is out of the slot. Failures throw DieError. Destroying a Die makes no device call: a worker
+// ends with _exit while it holds the slot, and the driver cleans up then.
+class Die {
+ public:
+  virtual ~Die() = default;
+
+  virtual DieInfo info(const Lease& lease) = 0;
+
+  // Lets the die read and write these whole pages of host memory from now on.
+  virtual void share(const Lease& lease, std::span<std::byte> memory) = 0;
+
+  // Allocates all that the program will ever need, after releasing the previous one. `ring` is in
+  // shared memory. The next step is number 1.
+  virtual void load(const Lease& lease, const Program& program, std::byte* ring,
+                    const RingLayout& layout) = 0;
+
+  virtual void queue_upload(const Lease& lease, const Upload& upload) = 0;
+  // Stores `value` in shared memory once all earlier work is done.
+  virtual void queue_mark(const Lease& lease, std::uint32_t* mark, std::uint32_t value) = 0;
+  // Runs the next step, which the stage before must have finished. One launch; no allocation.
+  virtual void queue_step(const Lease& lease, RowKind kind, std::uint32_t row_count) = 0;
+
+  // Sleeps until the queue is empty.
+  virtual void wait(const Lease& lease) = 0;
+  // Throws if queued work has failed. Does not wait.
+  virtual void check(const Lease& lease) = 0;
+
+  // Like queue_step then wait, but gives each operation's seconds. Slower than a normal step.
+  virtual std::vector<double> profile_step(const Lease& lease, RowKind kind,
+                                           std::uint32_t row_count) = 0;
+  virtual Ceilings measure_ceilings(const Lease& lease) = 0;
+
+  // Keeps `bytes` of the die's memory, apart from any program, filled with a pattern from `seed`.
+  virtual void write_pattern(const Lease& lease, std::uint64_t bytes, std::uint32_t seed) = 0;
+  // How many 32-bit words of that memory differ from the pattern of `seed`.
+  virtual std::uint64_t count_pattern_errors(const Lease& lease, std::uint32_t seed) = 0;
+};
+
+}  // namespace diemux::kernels

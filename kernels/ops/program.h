@@ -1,0 +1,187 @@
+#pragma once
+
+// What one die computes for a step: a list of operations over weights and activation buffers.
+// Backends implement the operations and know no architecture.
+//
+// Below, N(x, w) = w * x / sqrt(mean(x^2) + epsilon), and all arithmetic is F32.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "kernels/quant/type.h"
+
+namespace diemux::kernels {
+
+using TensorId = std::int32_t;  // An index into Program::tensors.
+using BufferId = std::int32_t;  // An index into Program::buffer_widths.
+inline constexpr std::int32_t kNone = -1;
+
+// The buffer that passes from die to die.
+inline constexpr BufferId kResidual = 0;
+
+// Matrices are uploaded, and kept by a GPU, in groups of this many rows.
+inline constexpr std::uint32_t kTileRows = 32;
+inline constexpr std::uint32_t kMaxHeadSize = 256;
+inline constexpr std::uint32_t kMaxExperts = 512;
+inline constexpr std::uint32_t kMaxExpertsUsed = 16;
+inline constexpr std::uint32_t kConvTaps = 4;
+
+enum class TensorUse : std::uint32_t {
+  kMatrix,  // Any type, with `columns` a multiple of 32. The backend may repack it.
+  kVector,  // One F32 row of any length, kept as it is.
+};
+
+struct Tensor {
+  TensorUse use = TensorUse::kMatrix;
+  QuantType type = QuantType::kF32;
+  std::uint32_t columns = 0;
+  std::uint32_t rows = 1;
+  std::uint32_t experts = 1;  // Matrices in the stack. With several, `rows` is a multiple of 32.
+};
+
+// residual = the row of `table` for the token.
+struct Embed {
+  TensorId table = kNone;
+};
+
+enum class Combine : std::uint32_t {
+  kStore,  // buffer = y
+  kAdd,    // buffer += y
+  kGate,   // buffer = silu(buffer) * y
+};
+
+struct Projection {
+  TensorId weight = kNone;
+  BufferId output = kNone;  // As wide as `weight` has rows, and never the operation's input.
+  Combine combine = Combine::kStore;
+  TensorId bias = kNone;
+  BufferId sigmoid_scale = kNone;  // One wide.
+};
+
+// With h = N(input, norm), or the input itself without a norm, and for each projection in order:
+// y = (weight * h + bias) * sigmoid(sigmoid_scale), combined into its output.
+// Two projections share an output only as a kStore followed at once by a kGate.
+struct Project {
+  BufferId input = kNone;
+  TensorId norm = kNone;
+  float epsilon = 0;
+  std::uint32_t count = 0;
+  std::array<Projection, 4> projections{};
+};
+
+enum class RopePairs : std::uint32_t {
+  kAdjacent,  // (2i, 2i + 1)
+  kHalves,    // (i, i + rotary_size / 2)
+};
+
+// Causal attention over this operation's own KV pages. Per head: normalise q and k if there are
+// norms, rotate them, store k and v, then softmax(q . k / sqrt(head_size)) . v over the stored
+// (so rounded) keys and values. Query head j reads KV head j / (heads / kv_heads).
+struct Attention {
+  BufferId query = kNone;  // If `gated`, each head's query is followed by as many gate values.
+  BufferId key = kNone;
+  BufferId value = kNone;
+  BufferId output = kNone;  // Multiplied by sigmoid(gate) if `gated`.
+  std::uint32_t heads = 0;
+  std::uint32_t kv_heads = 0;
+  std::uint32_t head_size = 0;  // A multiple of 8, or of 32 for a Q8_0 cache.
+  std::uint32_t gated = 0;
+  TensorId query_norm = kNone;
+  TensorId key_norm = kNone;
+  float epsilon = 0;
+  // rotary_size / 2 values. Pair i turns by the F32 product position * frequencies[i].
+  TensorId frequencies = kNone;
+  std::uint32_t rotary_size = 0;
+  RopePairs pairs = RopePairs::kAdjacent;
+};
+
+// The gated delta rule over this operation's own recurrent states, which are zero at position 0.
+//   c = silu(causal convolution of qkv), split into key_heads q, key_heads k and value_heads v
+//   q and k are divided by sqrt(sum(x^2) + epsilon); value head j uses those of head j % key_heads
+//   S *= exp(decay * softplus(alpha + alpha_bias));  S += k (sigmoid(beta) * (v - S'k))'
+//   output = N(S'q / sqrt(head_size), norm) * silu(gate)
+struct DeltaNet {
+  BufferId qkv = kNone;
+  BufferId gate = kNone;
+  BufferId alpha = kNone;
+  BufferId beta = kNone;
+  BufferId output = kNone;
+  std::uint32_t key_heads = 0;
+  std::uint32_t value_heads = 0;
+  std::uint32_t head_size = 0;   // 32, 64 or 128.
+  TensorId convolution = kNone;  // [channel][kConvTaps]; the last tap takes the current token.
+  TensorId decay = kNone;
+  TensorId alpha_bias = kNone;
+  TensorId norm = kNone;
+  float epsilon = 0;
+};
+
+// With h = N(residual, norm): residual += sum of p * down * (silu(gate * h) * (up * h)) over the
+// `used` experts with the highest scores (the lower index wins a tie), p being the softmax of
+// those scores alone.
+struct Experts {
+  BufferId scores = kNone;
+  TensorId norm = kNone;
+  float epsilon = 0;
+  std::uint32_t used = 0;
+  TensorId gate = kNone;
+  TensorId up = kNone;
+  TensorId down = kNone;
+};
+
+// For each row whose output is wanted: logits = weight * N(residual, norm), then a token is drawn
+// as sampling.h describes. The last operation of the last stage.
+struct Predict {
+  TensorId norm = kNone;
+  float epsilon = 0;
+  TensorId weight = kNone;
+};
+
+using Operation = std::variant<Embed, Project, Attention, DeltaNet, Experts, Predict>;
+
+// Q8_0 keeps 32 values as round(x / d), halves away from zero, with d = max|x| / 127 in F16.
+enum class KvType : std::uint32_t { kF16, kF32, kQ8_0 };
+
+// The sizes of the pools that a die allocates once. All stages of a model have the same.
+struct Capacity {
+  KvType kv_type = KvType::kF16;
+  std::uint32_t kv_pages = 0;     // Of kPageTokens each, in every Attention.
+  std::uint32_t states = 0;       // Live states and snapshots, in every DeltaNet.
+  std::uint32_t context = 0;      // The longest sequence.
+  std::uint32_t step_rows = 0;    // The most rows in a step; at least kMaxSpans.
+  std::uint32_t step_outputs = 0;  // The most outputs in a step; from kMaxSpans to step_rows.
+};
+
+// Stage 0 starts with Embed; a later stage receives the residual from the one before. The last
+// stage ends with Predict; an earlier one hands the residual on.
+struct Program {
+  std::uint32_t stage = 0;
+  std::uint32_t stage_count = 1;
+  Capacity capacity;
+  std::vector<Tensor> tensors;
+  std::vector<std::uint32_t> buffer_widths;  // F32 values per row.
+  std::vector<Operation> operations;
+};
+
+// The memory that a backend allocates for a program.
+struct Footprint {
+  std::uint64_t weight_bytes = 0;
+  std::uint64_t kv_bytes = 0;
+  std::uint64_t state_bytes = 0;
+  std::uint64_t scratch_bytes = 0;
+
+  std::uint64_t total() const { return weight_bytes + kv_bytes + state_bytes + scratch_bytes; }
+};
+
+// Throws std::invalid_argument, naming the operation, unless every id and shape agrees.
+void validate(const Program& program);
+
+std::vector<std::byte> serialize(const Program& program);
+// Throws std::invalid_argument unless the bytes hold a valid program.
+Program deserialize(std::span<const std::byte> bytes);
+
+}  // namespace diemux::kernels

@@ -1,0 +1,84 @@
+#pragma once
+
+// The host's access to the ring of mailboxes that step.h describes.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "kernels/ops/program.h"
+#include "kernels/ops/step.h"
+
+namespace diemux::kernels {
+
+struct RingShape {
+  Capacity capacity;
+  std::uint32_t stage_count = 1;
+  std::uint32_t width = 0;
+  std::uint32_t vocabulary = 0;
+  std::uint32_t depth = 1;  // The most steps in flight.
+  bool has_logits = false;
+};
+
+RingLayout ring_layout(const RingShape& shape);
+// A whole number of memory pages.
+inline std::uint64_t ring_bytes(const RingLayout& layout) {
+  return layout.mailbox_bytes * layout.depth;
+}
+
+// The most bytes that a control block and its lists take.
+std::uint32_t max_control_bytes(const Capacity& capacity);
+
+std::uint32_t checksum(std::uint32_t key, const void* words, std::size_t count,
+                       std::uint32_t first_index = 0);
+
+// One sequence's part of a step.
+struct SpanInput {
+  std::span<const std::uint32_t> tokens;
+  std::uint32_t position = 0;
+  std::uint32_t state = 0;
+  std::span<const std::uint16_t> pages;  // At least those up to the last token.
+  std::uint32_t output_count = 0;
+  Sampling sampling;  // adjustment_count and has_mask are taken from the two lists below.
+  std::span<const Adjustment> adjustments;
+  std::span<const std::uint32_t> mask;  // Empty, or mask_words long.
+};
+
+// The side of the ring on which steps enter. Allocates nothing.
+class StepWriter {
+ public:
+  StepWriter(std::span<std::byte> ring, const RingShape& shape);
+
+  // Fills the mailbox of step `number`, whose previous step must have left every stage. Throws
+  // std::invalid_argument for anything out of range: the dies trust a step whose checksum holds.
+  void write(std::uint32_t number, RowKind kind, std::span<const SpanInput> spans,
+             std::span<const StateCommand> commands = {});
+
+ private:
+  std::span<std::byte> ring_;
+  RingShape shape_;
+  RingLayout layout_;
+};
+
+// The side on which results leave. Needs no slot, and allocates nothing.
+class StepReader {
+ public:
+  StepReader(std::span<const std::byte> ring, const RingShape& shape);
+
+  // Nothing while `stage` has not finished step `number`.
+  std::optional<StepStatus> status(std::uint32_t number, std::uint32_t stage) const;
+
+  // Of a step that the last stage has finished. Nothing if they fail their checksum.
+  std::optional<std::span<const Prediction>> predictions(std::uint32_t number) const;
+  std::span<const float> logits(std::uint32_t number, std::uint32_t output) const;
+
+ private:
+  const std::byte* mailbox(std::uint32_t number) const;
+
+  std::span<const std::byte> ring_;
+  std::uint32_t last_stage_;
+  RingLayout layout_;
+};
+
+}  // namespace diemux::kernels

@@ -1,0 +1,117 @@
+#pragma once
+
+// A step as it lies in the host memory that the server and all dies of a model share.
+//
+// Steps are numbered from 1 and pass through the stages in order. Step n uses mailbox n % depth.
+// Each die counts the steps that it has run, so that launching one takes no argument. It reads the
+// control block and the residual, checks both, computes, overwrites the residual (or writes the
+// predictions), and writes its mark last.
+
+#include <cstdint>
+
+#include "kernels/ops/portable.h"
+#include "kernels/ops/sampling.h"
+
+namespace diemux::kernels {
+
+inline constexpr std::uint32_t kMaxStages = 16;
+inline constexpr std::uint32_t kMaxSpans = 8;
+inline constexpr std::uint32_t kMaxStateCommands = 16;
+inline constexpr std::uint32_t kPageTokens = 256;
+
+// Prompt rows and generated rows take different kernels, and never share a step.
+enum class RowKind : std::uint32_t { kPrefill, kDecode };
+
+// Consecutive rows of one sequence. A sequence has at most one span in a step, and a decode span
+// has one row.
+struct Span {
+  std::uint32_t first_row;
+  std::uint32_t row_count;
+  std::uint32_t position;      // Of the first row.
+  std::uint32_t state;         // The sequence's entry in the pool of recurrent states.
+  std::uint32_t first_page;    // Where the sequence's page ids start in the step's page list.
+  std::uint32_t output_count;  // This many last rows get a prediction, in the order of the spans.
+  Sampling sampling;
+};
+
+enum class StateAction : std::uint16_t {
+  kCopyPage,   // In every Attention.
+  kCopyState,  // In every DeltaNet. Taking and restoring a snapshot are both copies.
+};
+
+// Commands run in order, before the step's rows. A step may hold commands alone.
+struct StateCommand {
+  StateAction action;
+  std::uint16_t from;
+  std::uint16_t to;
+};
+
+// Followed in memory by row_count 32-bit tokens, then page_count 16-bit page ids. A span lists
+// the pages for its positions from 0 to its last row.
+struct StepControl {
+  std::uint32_t checksum;  // Of the words after this one, through the page ids, by control_key().
+  std::uint32_t number;
+  RowKind kind;
+  std::uint32_t row_count;
+  std::uint32_t span_count;
+  std::uint32_t output_count;
+  std::uint32_t command_count;
+  std::uint32_t page_count;
+  Span spans[kMaxSpans];
+  StateCommand commands[kMaxStateCommands];
+};
+
+// A stage that finds anything wrong computes nothing and still writes its mark.
+enum class StepStatus : std::uint32_t {
+  kOk,
+  kBadControl,      // Stale or damaged.
+  kBadHandOff,      // The residual was stale or damaged.
+  kUpstreamFailed,  // The stage before reported a failure.
+};
+
+struct alignas(64) StageMark {
+  StepStatus status;
+  std::uint32_t checksum;  // Of the residual rows, or of the predictions, by hand_off_key().
+  std::uint32_t number;    // Written last: the step is done here once this is its number.
+};
+
+// Byte offsets in the ring. The control block starts each mailbox.
+struct RingLayout {
+  std::uint64_t mailbox_bytes;
+  std::uint64_t marks;        // StageMark[kMaxStages]
+  std::uint64_t residual;     // float[step_rows][width]; no room with one stage
+  std::uint64_t predictions;  // Prediction[step_outputs]
+  std::uint64_t adjustments;  // Adjustment[kMaxSpans][kMaxAdjustments]
+  std::uint64_t masks;        // uint32[kMaxSpans][mask_words]; a set bit allows a token
+  std::uint64_t logits;       // float[step_outputs][vocabulary], if has_logits
+  std::uint32_t depth;
+  std::uint32_t control_bytes;  // The most that a control block with its lists can take.
+  std::uint32_t width;
+  std::uint32_t vocabulary;
+  std::uint32_t mask_words;
+  std::uint32_t has_logits;
+};
+
+DIEMUX_PORTABLE std::uint32_t control_words(std::uint32_t row_count, std::uint32_t page_count) {
+  return sizeof(StepControl) / 4 + row_count + (page_count + 1) / 2;
+}
+
+// A checksum is the wrapping sum of its words' terms, so threads can share the work. Each term is
+// a bijection of its word: no single damaged word goes unseen. `index` counts from the start of
+// the control block, the residual or the predictions.
+DIEMUX_PORTABLE std::uint32_t checksum_term(std::uint32_t key, std::uint32_t index,
+                                            std::uint32_t word) {
+  std::uint32_t bits = word ^ (key + index * 0x9E3779B9U);
+  bits = (bits ^ (bits >> 16)) * 0x85EBCA6BU;
+  return bits ^ (bits >> 13);
+}
+
+DIEMUX_PORTABLE std::uint32_t hand_off_key(std::uint32_t step_number, std::uint32_t from_stage) {
+  return (step_number * (kMaxStages + 1) + from_stage) * 0xC2B2AE35U;
+}
+
+DIEMUX_PORTABLE std::uint32_t control_key(std::uint32_t step_number) {
+  return hand_off_key(step_number, kMaxStages);
+}
+
+}  // namespace diemux::kernels
