@@ -149,10 +149,10 @@ enum class KvType : std::uint32_t { kF16, kF32, kQ8_0 };
 // The sizes of the pools that a die allocates once. All stages of a model have the same.
 struct Capacity {
   KvType kv_type = KvType::kF16;
-  std::uint32_t kv_pages = 0;     // Of kPageTokens each, in every Attention.
-  std::uint32_t states = 0;       // Live states and snapshots, in every DeltaNet.
-  std::uint32_t context = 0;      // The longest sequence.
-  std::uint32_t step_rows = 0;    // The most rows in a step; at least kMaxSpans.
+  std::uint32_t kv_pages = 0;      // Of kPageTokens each, in every Attention.
+  std::uint32_t states = 0;        // Live states and snapshots, in every DeltaNet.
+  std::uint32_t context = 0;       // The longest sequence.
+  std::uint32_t step_rows = 0;     // The most rows in a step; at least kMaxSpans.
   std::uint32_t step_outputs = 0;  // The most outputs in a step; from kMaxSpans to step_rows.
 };
 
