@@ -1,0 +1,70 @@
+#pragma once
+
+// What a rig remembers between boots: small versioned text files, replaced atomically and synced.
+// Readers return nothing for a missing file, and throw for a damaged one or a newer version.
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "barswap/topology/survey.h"
+
+namespace diemux::barswap {
+
+// The arguments of the last `rig up` that succeeded, as they were given. Empty means the default.
+struct LayoutChoice {
+  std::string layout;  // "swap" or "shrink"
+  std::vector<std::uint32_t> cards;
+  std::string slot;
+  std::string low_range;
+  std::string device_id;
+};
+
+// A step that was begun and never ended.
+struct UnfinishedStep {
+  std::string description;
+  bool earlier_boot = false;  // The machine went down during it.
+};
+
+class RigState {
+ public:
+  // In $DIEMUX_STATE_DIR, or /var/lib/diemux.
+  RigState();
+  explicit RigState(std::filesystem::path directory) : directory_(std::move(directory)) {}
+
+  std::optional<LayoutChoice> layout_choice() const;
+  void save_layout_choice(const LayoutChoice& choice) const;
+
+  // Whether swap-test saw dies compute while out of the slot. A verdict counts only for the rig
+  // that it was reached on: pass rig_fingerprint().
+  std::optional<bool> overlap_verdict(const std::string& fingerprint) const;
+  void save_overlap_verdict(const std::string& fingerprint, bool passed) const;
+
+  std::optional<UnfinishedStep> unfinished_step() const;
+
+ private:
+  friend class RiskyStep;
+  std::filesystem::path directory_;
+};
+
+// Changes when the usable dies or the layout do.
+std::string rig_fingerprint(const Survey& survey);
+
+// Keeps a note on disk while a step that might freeze the machine runs, so that doctor can name
+// it afterwards. Costs a few disk syncs: for bring-up, binding and first starts, not for swaps.
+class RiskyStep {
+ public:
+  // `description` completes "while ...": "binding nvidia to die 2 (0000:07:00.0)".
+  RiskyStep(const RigState& state, const std::string& description);
+  RiskyStep(const RiskyStep&) = delete;
+  RiskyStep& operator=(const RiskyStep&) = delete;
+  ~RiskyStep();
+
+ private:
+  std::filesystem::path note_;
+};
+
+}  // namespace diemux::barswap
