@@ -1,0 +1,56 @@
+#pragma once
+
+// Token masks that keep a reply to a JSON schema or to tool calls.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "model/chat/reply_format.h"
+#include "model/text/tokenizer.h"
+
+namespace diemux::grammar {
+
+// What a request demands of its reply. For tool_choice "none", clear the format's tools instead.
+struct Constraint {
+  // The content is JSON that matches this. For json_object, kAnyObject.
+  std::optional<std::string> json_schema;
+  bool require_call = false;  // tool_choice is "required", or names a tool.
+  std::string only_tool;      // The tool that it names.
+  bool parallel_calls = true;
+};
+
+inline constexpr const char* kAnyObject = R"({"type": "object"})";
+
+// Follows one reply, on one thread at a time.
+class Matcher {
+ public:
+  virtual ~Matcher() = default;
+
+  // Sets bit t % 32 of word t / 32 if token t may come next, and clears every other bit. The mask
+  // may be longer than the vocabulary. Stop tokens are allowed only where the reply may end.
+  virtual void fill_mask(std::span<std::uint32_t> mask) = 0;
+  // Advances past a token. Throws std::runtime_error if the mask did not allow it.
+  virtual void accept(text::Token token) = 0;
+};
+
+// One per model. Any number of threads may share it.
+class Compiler {
+ public:
+  // The tokenizer must outlive this. The vocabulary is indexed on first use, not here.
+  explicit Compiler(const text::Tokenizer& tokenizer);
+  ~Compiler();
+
+  // Null if the reply is free. Reasoning always is. A grammar not seen lately can take seconds to
+  // compile. Throws text::InputError for a schema that cannot be enforced, or an unknown tool.
+  std::unique_ptr<Matcher> matcher(const Constraint& constraint,
+                                   const chat::ReplyFormat& format) const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace diemux::grammar
