@@ -1,0 +1,309 @@
+#include "kernels/ops/program.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "kernels/ops/step.h"
+
+namespace diemux::kernels {
+namespace {
+
+// Far above any real model, and low enough that no size in bytes overflows.
+constexpr std::uint32_t kMaxListLength = 1 << 16;
+constexpr std::uint32_t kMaxDimension = 1 << 22;
+constexpr std::uint32_t kMaxHeads = 1 << 10;
+constexpr std::uint32_t kMaxContext = 1 << 24;
+constexpr std::uint32_t kMaxPoolEntries = 1 << 16;  // Their ids have 16 bits.
+constexpr std::uint32_t kMaxStepRows = 1 << 16;
+
+constexpr std::uint32_t kFormatTag = 0x31505844;  // "DXP1"
+
+constexpr std::array<std::string_view, std::variant_size_v<Operation>> kOperationNames{
+    "Embed", "Project", "Attention", "DeltaNet", "Experts", "Predict"};
+
+bool within(std::uint64_t value, std::uint64_t lowest, std::uint64_t highest) {
+  return value >= lowest && value <= highest;
+}
+
+class Validator {
+ public:
+  explicit Validator(const Program& program) : program_(program) {}
+
+  void run() {
+    check_frame();
+    for (std::size_t i = 0; i < program_.tensors.size(); ++i) {
+      subject_ = fmt::format("tensor {}", i);
+      check_tensor(program_.tensors[i]);
+    }
+    const std::size_t count = program_.operations.size();
+    for (std::size_t i = 0; i < count; ++i) {
+      const Operation& operation = program_.operations[i];
+      subject_ = fmt::format("operation {} ({})", i, kOperationNames[operation.index()]);
+      require(std::holds_alternative<Embed>(operation) == (i == 0 && program_.stage == 0),
+              "the first stage starts with Embed, and there is no other");
+      require(std::holds_alternative<Predict>(operation) ==
+                  (i + 1 == count && program_.stage + 1 == program_.stage_count),
+              "the last stage ends with Predict, and there is no other");
+      std::visit([this](const auto& typed) { check(typed); }, operation);
+    }
+  }
+
+ private:
+  void require(bool holds, std::string_view rule) const {
+    if (!holds) throw std::invalid_argument(fmt::format("bad program: {}: {}", subject_, rule));
+  }
+
+  void check_frame() const {
+    const Capacity& capacity = program_.capacity;
+    require(program_.stage < program_.stage_count && program_.stage_count <= kMaxStages,
+            "no such stage");
+    require(capacity.kv_type <= KvType::kQ8_0, "unknown KV type");
+    require(capacity.kv_pages <= kMaxPoolEntries && capacity.states <= kMaxPoolEntries,
+            "a pool is too large");
+    require(within(capacity.context, 1, kMaxContext), "the context is out of range");
+    require(within(capacity.step_rows, kMaxSpans, kMaxStepRows), "step_rows is out of range");
+    require(within(capacity.step_outputs, kMaxSpans, capacity.step_rows),
+            "step_outputs is out of range");
+    require(program_.tensors.size() <= kMaxListLength &&
+                within(program_.buffer_widths.size(), 1, kMaxListLength) &&
+                within(program_.operations.size(), 1, kMaxListLength),
+            "a list is empty or too long");
+    for (const std::uint32_t buffer_width : program_.buffer_widths) {
+      require(within(buffer_width, 1, kMaxDimension), "a buffer's width is out of range");
+    }
+  }
+
+  void check_tensor(const Tensor& tensor) const {
+    require(std::any_of(kQuantTypes.begin(), kQuantTypes.end(),
+                        [&](const QuantInfo& info) { return info.type == tensor.type; }),
+            "unknown type");
+    require(within(tensor.columns, 1, kMaxDimension) && within(tensor.rows, 1, kMaxDimension) &&
+                within(tensor.experts, 1, kMaxExperts),
+            "a dimension is out of range");
+    if (tensor.use == TensorUse::kVector) {
+      require(tensor.type == QuantType::kF32 && tensor.rows == 1 && tensor.experts == 1,
+              "a vector is one F32 row");
+      return;
+    }
+    require(tensor.use == TensorUse::kMatrix, "unknown use");
+    require(tensor.columns % 32 == 0 && tensor.columns % quant_info(tensor.type).block_weights == 0,
+            "the columns are not a multiple of 32 and of the type's block");
+    require(tensor.experts == 1 || tensor.rows % kTileRows == 0,
+            "an expert's rows are not a multiple of 32");
+  }
+
+  std::uint32_t width(BufferId buffer) const {
+    require(static_cast<std::size_t>(buffer) < program_.buffer_widths.size(), "unknown buffer");
+    return program_.buffer_widths[buffer];
+  }
+
+  const Tensor& tensor(TensorId id, TensorUse use) const {
+    require(static_cast<std::size_t>(id) < program_.tensors.size(), "unknown tensor");
+    require(program_.tensors[id].use == use, "a vector in place of a matrix, or the reverse");
+    return program_.tensors[id];
+  }
+
+  // Gives its rows.
+  std::uint32_t matrix(TensorId id, std::uint32_t columns, std::uint32_t experts = 1) const {
+    const Tensor& found = tensor(id, TensorUse::kMatrix);
+    require(found.columns == columns, "a matrix is not as wide as its input");
+    require(found.experts == experts, "a matrix has the wrong number of experts");
+    return found.rows;
+  }
+
+  void vector(TensorId id, std::uint32_t length) const {
+    require(tensor(id, TensorUse::kVector).columns == length, "a vector has the wrong length");
+  }
+
+  void optional_vector(TensorId id, std::uint32_t length) const {
+    if (id != kNone) vector(id, length);
+  }
+
+  void buffer(BufferId id, std::uint32_t expected_width) const {
+    require(width(id) == expected_width, "a buffer has the wrong width");
+  }
+
+  void apart(BufferId output, std::initializer_list<BufferId> inputs) const {
+    require(std::find(inputs.begin(), inputs.end(), output) == inputs.end(),
+            "an output is also an input");
+  }
+
+  void check(const Embed& embed) const { matrix(embed.table, width(kResidual)); }
+
+  void check(const Project& project) const {
+    optional_vector(project.norm, width(project.input));
+    require(within(project.count, 1, project.projections.size()), "the count is out of range");
+    for (std::uint32_t i = 0; i < project.count; ++i) {
+      const Projection& one = project.projections[i];
+      buffer(one.output, matrix(one.weight, width(project.input)));
+      optional_vector(one.bias, width(one.output));
+      if (one.sigmoid_scale != kNone) buffer(one.sigmoid_scale, 1);
+      require(one.combine <= Combine::kGate, "unknown way to combine");
+      for (std::uint32_t j = 0; j < project.count; ++j) {
+        const Projection& other = project.projections[j];
+        apart(one.output, {project.input, other.sigmoid_scale});
+        const bool gated_pair =
+            j == i + 1 && one.combine == Combine::kStore && other.combine == Combine::kGate;
+        require(j <= i || one.output != other.output || gated_pair,
+                "two projections share an output");
+      }
+    }
+  }
+
+  void check(const Attention& op) const {
+    require(program_.capacity.kv_pages > 0, "there are no KV pages");
+    require(within(op.heads, 1, kMaxHeads) && op.kv_heads > 0 && op.heads % op.kv_heads == 0,
+            "the heads are not a multiple of the KV heads");
+    const std::uint32_t multiple = program_.capacity.kv_type == KvType::kQ8_0 ? 32 : 8;
+    require(within(op.head_size, 1, kMaxHeadSize) && op.head_size % multiple == 0,
+            "unsupported head size");
+    require(op.gated <= 1 && op.pairs <= RopePairs::kHalves, "unknown option");
+    require(op.rotary_size % 2 == 0 && op.rotary_size <= op.head_size, "bad rotary size");
+    buffer(op.query, op.heads * op.head_size * (1 + op.gated));
+    buffer(op.key, op.kv_heads * op.head_size);
+    buffer(op.value, op.kv_heads * op.head_size);
+    buffer(op.output, op.heads * op.head_size);
+    apart(op.output, {op.query, op.key, op.value});
+    optional_vector(op.query_norm, op.head_size);
+    optional_vector(op.key_norm, op.head_size);
+    vector(op.frequencies, op.rotary_size / 2);
+  }
+
+  void check(const DeltaNet& op) const {
+    require(program_.capacity.states > 0, "there are no recurrent states");
+    require(within(op.value_heads, 1, kMaxHeads) && op.key_heads > 0 &&
+                op.value_heads % op.key_heads == 0,
+            "the value heads are not a multiple of the key heads");
+    require(op.head_size == 32 || op.head_size == 64 || op.head_size == 128,
+            "unsupported head size");
+    const std::uint32_t channels = (2 * op.key_heads + op.value_heads) * op.head_size;
+    buffer(op.qkv, channels);
+    buffer(op.gate, op.value_heads * op.head_size);
+    buffer(op.alpha, op.value_heads);
+    buffer(op.beta, op.value_heads);
+    buffer(op.output, op.value_heads * op.head_size);
+    apart(op.output, {op.qkv, op.gate, op.alpha, op.beta});
+    vector(op.convolution, channels * kConvTaps);
+    vector(op.decay, op.value_heads);
+    vector(op.alpha_bias, op.value_heads);
+    vector(op.norm, op.head_size);
+  }
+
+  void check(const Experts& op) const {
+    const std::uint32_t experts = width(op.scores);
+    require(within(op.used, 1, std::min(experts, kMaxExpertsUsed)), "`used` is out of range");
+    apart(kResidual, {op.scores});
+    vector(op.norm, width(kResidual));
+    const std::uint32_t hidden = matrix(op.gate, width(kResidual), experts);
+    require(matrix(op.up, width(kResidual), experts) == hidden, "gate and up differ in shape");
+    buffer(kResidual, matrix(op.down, hidden, experts));
+  }
+
+  void check(const Predict& predict) const {
+    vector(predict.norm, width(kResidual));
+    matrix(predict.weight, width(kResidual));
+  }
+
+  const Program& program_;
+  std::string subject_ = "its frame";
+};
+
+// Both ends are the same binary, so records travel as they lie in memory.
+template <typename T>
+void append(std::vector<std::byte>& bytes, const T& record) {
+  static_assert(std::is_trivially_copyable_v<T> && alignof(T) == 4);
+  bytes.resize(bytes.size() + sizeof record);
+  std::memcpy(&bytes[bytes.size() - sizeof record], &record, sizeof record);
+}
+
+class RecordReader {
+ public:
+  explicit RecordReader(std::span<const std::byte> bytes) : rest_(bytes) {}
+
+  template <typename T>
+  T take() {
+    if (rest_.size() < sizeof(T)) throw std::invalid_argument("bad program: it is cut short");
+    T record;
+    std::memcpy(&record, rest_.data(), sizeof record);
+    rest_ = rest_.subspan(sizeof record);
+    return record;
+  }
+
+  template <std::size_t kIndex = 0>
+  Operation take_operation(std::uint32_t index) {
+    if constexpr (kIndex == std::variant_size_v<Operation>) {
+      throw std::invalid_argument("bad program: unknown operation");
+    } else {
+      if (index == kIndex) return take<std::variant_alternative_t<kIndex, Operation>>();
+      return take_operation<kIndex + 1>(index);
+    }
+  }
+
+  bool at_end() const { return rest_.empty(); }
+
+ private:
+  std::span<const std::byte> rest_;
+};
+
+struct Header {
+  std::uint32_t tag;
+  std::uint32_t stage;
+  std::uint32_t stage_count;
+  Capacity capacity;
+  std::uint32_t tensors;
+  std::uint32_t buffers;
+  std::uint32_t operations;
+};
+
+}  // namespace
+
+void validate(const Program& program) {
+  Validator(program).run();
+}
+
+std::vector<std::byte> serialize(const Program& program) {
+  std::vector<std::byte> bytes;
+  append(bytes, Header{.tag = kFormatTag,
+                       .stage = program.stage,
+                       .stage_count = program.stage_count,
+                       .capacity = program.capacity,
+                       .tensors = static_cast<std::uint32_t>(program.tensors.size()),
+                       .buffers = static_cast<std::uint32_t>(program.buffer_widths.size()),
+                       .operations = static_cast<std::uint32_t>(program.operations.size())});
+  for (const Tensor& tensor : program.tensors) append(bytes, tensor);
+  for (const std::uint32_t width : program.buffer_widths) append(bytes, width);
+  for (const Operation& operation : program.operations) {
+    append(bytes, static_cast<std::uint32_t>(operation.index()));
+    std::visit([&](const auto& typed) { append(bytes, typed); }, operation);
+  }
+  return bytes;
+}
+
+Program deserialize(std::span<const std::byte> bytes) {
+  RecordReader reader(bytes);
+  const auto header = reader.take<Header>();
+  if (header.tag != kFormatTag) throw std::invalid_argument("bad program: unknown format");
+  Program program{
+      .stage = header.stage, .stage_count = header.stage_count, .capacity = header.capacity};
+  for (std::uint32_t i = 0; i < header.tensors; ++i) {
+    program.tensors.push_back(reader.take<Tensor>());
+  }
+  for (std::uint32_t i = 0; i < header.buffers; ++i) {
+    program.buffer_widths.push_back(reader.take<std::uint32_t>());
+  }
+  for (std::uint32_t i = 0; i < header.operations; ++i) {
+    program.operations.push_back(reader.take_operation(reader.take<std::uint32_t>()));
+  }
+  if (!reader.at_end()) throw std::invalid_argument("bad program: bytes follow its end");
+  validate(program);
+  return program;
+}
+
+}  // namespace diemux::kernels
