@@ -1,0 +1,1 @@
+diemux_library(diemux_gguf PUBLIC diemux_posix diemux_quant)
