@@ -1,0 +1,1 @@
+diemux_library(diemux_arch PUBLIC diemux_gguf diemux_ops)

@@ -1,0 +1,92 @@
+#pragma once
+
+// A GGUF model as programs for dies. It knows no backend.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/ops/program.h"
+#include "model/gguf/file.h"
+
+namespace diemux::arch {
+
+struct LayerRange {
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+};
+
+// What one token costs, apart from attending to earlier ones.
+struct Cost {
+  std::uint64_t weight_bytes = 0;  // Read, as the file stores them.
+  std::uint64_t flops = 0;
+};
+
+struct Facts {
+  std::string architecture;
+  std::string name;  // The file's general.name, if it has one.
+  std::uint32_t width = 0;
+  std::uint32_t vocabulary = 0;
+  std::uint32_t trained_context = 0;
+  // The longest context that runs exactly: less than the trained one under a sliding window.
+  std::uint32_t max_context = 0;
+  std::uint32_t layers = 0;
+  std::uint32_t attention_layers = 0;
+  bool recurrent = false;
+  std::uint64_t parameters = 0;
+  std::uint64_t weight_bytes = 0;  // Of the tensors that are used.
+  Cost per_token;                  // With the head.
+  Cost head;                       // Paid only by rows whose output is wanted.
+  std::uint64_t flops_per_earlier_token = 0;
+  std::uint64_t kv_values_per_token = 0;
+};
+
+// Where the bytes of one of a program's tensors come from.
+struct Source {
+  std::string name;
+  const gguf::Tensor* tensor = nullptr;
+  // Of a fused tensor, each expert takes its rows from `first_row` of `rows_in_file`.
+  std::uint32_t first_row = 0;
+  std::uint32_t rows_in_file = 0;
+  std::vector<float> values;  // Computed, if there is no `tensor`.
+};
+
+// One die's share of a model.
+struct Stage {
+  kernels::Program program;
+  std::vector<std::string> labels;  // For each operation, as "ffn_down"; the same in every layer.
+  std::vector<Source> sources;      // For each tensor.
+  std::shared_ptr<const gguf::File> file;
+
+  // The bytes of a kernels::Upload. `out` takes row_count * row_bytes(type, columns). Thread-safe.
+  void read_rows(kernels::TensorId tensor, std::uint32_t first_row, std::uint32_t row_count,
+                 std::span<std::byte> out) const;
+};
+
+// The cost of one of a program's operations.
+Cost cost_of(const kernels::Program& program, const kernels::Operation& operation);
+
+// All const calls are thread-safe.
+class Model {
+ public:
+  // Checks every key and tensor, and throws gguf::Error for whatever it cannot run exactly.
+  explicit Model(std::shared_ptr<const gguf::File> file);
+  explicit Model(const std::string& path) : Model(std::make_shared<const gguf::File>(path)) {}
+
+  const Facts& facts() const { return facts_; }
+  const gguf::File& file() const { return *file_; }
+
+  // Stage 0 also embeds, and the last one also predicts. Throws gguf::Error if the model cannot run
+  // with that context or KV type.
+  Stage stage(LayerRange layers, std::uint32_t index, std::uint32_t stage_count,
+              const kernels::Capacity& capacity) const;
+
+ private:
+  std::shared_ptr<const gguf::File> file_;
+  Facts facts_;
+};
+
+}  // namespace diemux::arch
