@@ -1,0 +1,1 @@
+diemux_library(diemux_hub PUBLIC diemux_gguf)
