@@ -1,0 +1,41 @@
+#include "daemon/cli/model_options.h"
+
+namespace diemux::cli {
+
+void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig) {
+  const std::vector<Option> added{
+      {"--rig", &rig.rig, "How dies are reached", false, {"auto", "swap", "mapped", "sim"}},
+      {"--backend", &rig.backend, "What a die is", false, {"auto", "cuda", "cpu"}},
+      {"--overlap",
+       &rig.overlap,
+       "Let dies compute out of the slot (auto: on, but on `swap` only once swap-test has passed)",
+       false,
+       {"auto", "on", "off"}},
+      {"--die-timeout", &rig.die_timeout_s,
+       "Seconds that a die may be late before it counts as hung (default 30)"},
+      {"--threads", &rig.threads, "Threads of each cpu die (default: one for each fast core)"},
+      {"--trace", &rig.trace, "Write a Perfetto trace to this file"},
+      {"--trace-ops", &rig.trace_ops, "Trace every operation too, which slows the steps"},
+      {"--sim-swap-us", &rig.sim_swap_us, "Microseconds of a simulated swap (default 1200)"},
+      {"--sim-vram-mib", &rig.sim_vram_mib, "Memory of a simulated die (default 11441, a K80's)"},
+      {"--sim-fault", &rig.sim_faults,
+       "Inject KIND:DIE[:STEP]: hand-off, hang, crash, swap-fail, vram-lost, same-die, "
+       "context-lost, no-overlap or out-of-slot"},
+      {"--sim-timed", &rig.sim_timed, "Dies compute nothing, and take a modelled K80's time"},
+  };
+  options.insert(options.end(), added.begin(), added.end());
+}
+
+void add_model_options(std::vector<Option>& options, launch::ModelOptions& model,
+                       bool model_required) {
+  const std::vector<Option> added{
+      {"--model", &model.model, "A GGUF file, or hf:OWNER/REPO[:QUANT]", model_required},
+      {"--dies", &model.dies, "How many dies to use (default: the fewest that fit)"},
+      {"--die-ids", &model.die_ids, "Which dies to use, as 0,3 or as PCI addresses"},
+      {"--ctx", &model.context, "The longest sequence, in tokens (default: what fits)"},
+      {"--kv", &model.kv, "How keys and values are kept", false, {"f16", "f32", "q8_0"}},
+  };
+  options.insert(options.end(), added.begin(), added.end());
+}
+
+}  // namespace diemux::cli

@@ -1,0 +1,1 @@
+diemux_library(diemux_launch PUBLIC diemux_pipeline diemux_hub diemux_timing)

@@ -1,0 +1,47 @@
+#pragma once
+
+// What the commands that run a model share, as the user wrote it.
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "daemon/timing/cost_model.h"
+
+namespace diemux::launch {
+
+// An option has a value that cannot be meant. The message names the option.
+class OptionError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+inline constexpr std::uint32_t kK80DieMib = 11441;
+
+// One for the whole process.
+struct RigOptions {
+  std::string rig = "auto";
+  std::string backend = "auto";
+  std::string overlap = "auto";
+  std::uint32_t die_timeout_s = 30;
+  std::uint32_t threads = 0;  // Of each cpu die; 0 takes the fastest cores.
+  std::string trace;
+  bool trace_ops = false;
+  std::uint32_t sim_swap_us = timing::kModelledSwapUs;
+  std::uint32_t sim_vram_mib = kK80DieMib;
+  std::vector<std::string> sim_faults;  // KIND:DIE[:STEP]
+  bool sim_timed = false;
+};
+
+// One for each model.
+struct ModelOptions {
+  std::string model;  // A GGUF file, or hf:OWNER/REPO[:QUANT].
+  std::optional<std::uint32_t> dies;
+  std::vector<std::string> die_ids;  // Numbers or PCI addresses; an entry may be a comma list.
+  std::optional<std::uint32_t> context;
+  std::string kv = "f16";
+};
+
+}  // namespace diemux::launch

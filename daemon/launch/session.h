@@ -1,0 +1,47 @@
+#pragma once
+
+// From a --model argument to a model on dies:
+//
+//   const arch::Model model = session.open_model(options.model);
+//   plan::Request request = plan_request(session.rig().info(), options);
+//   const plan::Plan plan = plan::make_plan(model, request);
+//   pipeline::DiePipeline pipeline(session.rig(), model, plan, {});
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "daemon/launch/options.h"
+#include "daemon/pipeline/rig.h"
+#include "model/arch/model.h"
+#include "model/hub/pull.h"
+#include "model/plan/plan.h"
+
+namespace diemux::launch {
+
+// What a command has while it runs as the server. Any thread may use it.
+class Session {
+ public:
+  Session(pipeline::Rig& rig, std::optional<gguf::Folder> cache)
+      : rig_(rig), cache_(std::move(cache)) {}
+
+  pipeline::Rig& rig() const { return rig_; }
+
+  // One of the granted models, or a file in a granted folder. A hub name is pulled first.
+  arch::Model open_model(const std::string& name,
+                         const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
+
+ private:
+  pipeline::Rig& rig_;
+  std::optional<gguf::Folder> cache_;
+};
+
+// The dies, the backend's sizes and the user's choices; the caller adds its wishes. A candidate's
+// id is its die's index. `busy_dies` hold other models. Throws OptionError for a bad option.
+plan::Request plan_request(const pipeline::RigInfo& rig, const ModelOptions& options,
+                           std::span<const std::uint32_t> busy_dies = {});
+
+// Logs the dies, their layers and the context.
+void announce(const pipeline::RigInfo& rig, const plan::Plan& plan);
+
+}  // namespace diemux::launch

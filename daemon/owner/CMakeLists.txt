@@ -1,0 +1,1 @@
+diemux_library(diemux_owner PUBLIC diemux_protocol diemux_slot PRIVATE spdlog::spdlog)

@@ -1,0 +1,1 @@
+diemux_library(diemux_pipeline PUBLIC diemux_worker diemux_plan diemux_topology)

@@ -1,0 +1,129 @@
+#pragma once
+
+// A model on real workers.
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/pipeline/finish_predictor.h"
+#include "daemon/pipeline/flow.h"
+#include "daemon/pipeline/group.h"
+#include "daemon/pipeline/pipeline.h"
+#include "daemon/pipeline/rig.h"
+#include "model/arch/model.h"
+#include "model/plan/plan.h"
+
+namespace diemux::pipeline {
+
+// Called at least twice a second, with 0 bytes done while the dies start. Throw to cancel: the
+// dies are freed, and the exception reaches the constructor's caller.
+using OnLoadProgress = std::function<void(std::uint64_t done_bytes, std::uint64_t total_bytes)>;
+
+struct PipelineOptions {
+  std::uint32_t depth = 0;  // The most steps in flight; 0 is one more than there are dies.
+  bool has_logits = false;
+  bool graphs = true;
+  OnLoadProgress on_progress;
+};
+
+// Since the model was loaded.
+struct DieCounters {
+  std::uint32_t die = 0;
+  std::int32_t pid = 0;           // Of the worker; 0 once it is gone.
+  std::int32_t detached_pid = 0;  // Of the process that computes for a simulated die, or 0.
+  std::uint64_t allocated_bytes = 0;
+  std::uint64_t launches = 0;
+  std::uint64_t link_bytes = 0;  // Control blocks, hand-offs, marks and predictions.
+  std::uint64_t extra_link_bytes = 0;  // Masks, logit adjustments and logits.
+  std::uint64_t swaps = 0;             // To this die, since the daemon started.
+  std::uint64_t worker_allocations = 0;
+  double busy_seconds = 0;
+};
+
+class DiePipeline final : public Pipeline {
+ public:
+  // Starts the plan's workers and loads the model. Destruction retires them and frees the dies.
+  DiePipeline(Rig& rig, const arch::Model& model, const plan::Plan& plan,
+              const PipelineOptions& options);
+
+  const kernels::RingShape& shape() const override { return shape_; }
+  Time now() const override { return protocol::Clock::now(); }
+  std::uint32_t in_flight() const override { return flow_.in_flight(); }
+  std::uint32_t submit(kernels::RowKind kind, std::span<const kernels::SpanInput> spans,
+                       std::span<const kernels::StateCommand> commands = {}) override;
+  std::optional<StepResult> wait(Time deadline = kNever) override;
+  void wake() override { group_.wake(); }
+  std::span<const float> logits(std::uint32_t number, std::uint32_t output) const override {
+    return reader_.logits(number, output);
+  }
+
+  // One for each stage. Any thread may call it.
+  std::vector<DieCounters> counters() const;
+
+  // For measurements, while no step is in flight.
+  Group& group() { return group_; }
+  const arch::Stage& stage(std::uint32_t index) const { return stages_[index]; }
+  // While this is on, steps go through Die::profile_step, one die at a time.
+  bool profiling = false;
+  // Each operation's seconds in the stage's last profiled step.
+  const std::vector<double>& profile(std::uint32_t stage) const { return watches_[stage].profile; }
+  // Moves the slot to a lone step's next die while the one before computes.
+  bool early_swap = true;
+
+ private:
+  struct Step {
+    kernels::RowKind kind = kernels::RowKind::kDecode;
+    std::uint32_t row_count = 0;
+    std::uint32_t output_count = 0;
+    std::uint32_t control_bytes = 0;
+    std::uint64_t extra_bytes = 0;
+    Time submitted;
+    std::array<std::uint32_t, kernels::kMaxStages> calls{};  // The number of its call at each stage.
+    std::optional<std::uint32_t> failed_stage;
+    kernels::StepStatus status = kernels::StepStatus::kOk;
+  };
+
+  // What is known of one stage.
+  struct Watch {
+    FinishPredictor predictor;
+    std::array<Duration, 2> patience{};  // For a step of each RowKind.
+    Time last_finish;
+    std::optional<Time> started;  // Its oldest unfinished step, once the worker has launched that.
+    Time last_miss;               // When that step was last seen unfinished.
+    Time next_check;
+    std::vector<double> profile;
+    std::uint64_t allocated_bytes = 0;
+    std::atomic<std::uint64_t> launches = 0;
+    std::atomic<std::uint64_t> link_bytes = 0;
+    std::atomic<std::uint64_t> extra_link_bytes = 0;
+    std::atomic<std::int64_t> busy_ns = 0;
+  };
+
+  Step& step(std::uint32_t number) { return steps_[number % steps_.size()]; }
+  void advance();
+  void collect(std::uint32_t stage, Time now);
+  void dispatch(std::uint32_t stage);
+  void run_profiled(std::uint32_t stage);
+  void count_launch(std::uint32_t stage, const Step& step);
+  Time watch_over(std::uint32_t stage, Time now);
+  StepResult take_result();
+
+  std::vector<arch::Stage> stages_;
+  kernels::RingShape shape_;
+  Group group_;
+  kernels::StepWriter writer_;
+  kernels::StepReader reader_;
+  Flow flow_;
+  std::vector<Step> steps_;
+  std::vector<Watch> watches_;
+  std::string failure_;
+};
+
+// Progress on stderr: a bar on a terminal, otherwise a line every few seconds.
+OnLoadProgress load_progress_on_stderr();
+
+}  // namespace diemux::pipeline

@@ -1,0 +1,52 @@
+#pragma once
+
+// Where each step in flight has got to. Pure: real and modelled pipelines run the same code.
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/ops/step.h"
+
+namespace diemux::pipeline {
+
+// Steps keep their order, so a stage's progress is two step numbers.
+class Flow {
+ public:
+  explicit Flow(std::uint32_t stage_count) : stage_count_(stage_count) {}
+
+  std::uint32_t submit() { return ++submitted_; }
+  // Hands the stage its next ready step, and returns that step's number.
+  std::uint32_t queue(std::uint32_t stage) { return ++queued_[stage]; }
+  std::uint32_t finish(std::uint32_t stage) { return ++finished_[stage]; }
+  std::uint32_t take() { return ++taken_; }
+
+  std::uint32_t submitted() const { return submitted_; }
+  std::uint32_t finished(std::uint32_t stage) const { return finished_[stage]; }
+  std::uint32_t in_flight() const { return submitted_ - taken_; }
+  bool has_result() const { return finished_[stage_count_ - 1] != taken_; }
+
+  // Steps that have left the stage before and wait for a visit to this one.
+  std::uint32_t ready(std::uint32_t stage) const {
+    return (stage == 0 ? submitted_ : finished_[stage - 1]) - queued_[stage];
+  }
+  // Steps handed to the stage that it has not finished.
+  std::uint32_t running(std::uint32_t stage) const { return queued_[stage] - finished_[stage]; }
+
+  // How much a visit would unblock; ask before queue(). A die that is still computing loses
+  // nothing by waiting. One that stands idle counts, with every starved die that it feeds.
+  std::uint32_t urgency(std::uint32_t stage) const {
+    if (running(stage) > 0) return 1;
+    std::uint32_t end = stage + 1;
+    while (end < stage_count_ && running(end) == 0 && ready(end) == 0) ++end;
+    return 1 + end - stage;
+  }
+
+ private:
+  std::uint32_t stage_count_;
+  std::uint32_t submitted_ = 0;
+  std::uint32_t taken_ = 0;
+  std::array<std::uint32_t, kernels::kMaxStages> queued_{};
+  std::array<std::uint32_t, kernels::kMaxStages> finished_{};
+};
+
+}  // namespace diemux::pipeline

@@ -1,0 +1,94 @@
+#pragma once
+
+// Workers on some dies, and the memory that they share with the server.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/pipeline/rig.h"
+#include "daemon/protocol/channel.h"
+#include "daemon/worker/remote_die.h"
+
+namespace diemux::pipeline {
+
+class Group;
+
+// A die of a group. As a kernels::Die it takes any lease (Lease::permanent() will do), since the
+// worker makes the real one: each call is one visit, and returns when the worker has made it. The
+// first failure is final, and throws kernels::DieError for the whole group.
+class Member final : public worker::RemoteDie {
+ public:
+  Member(Group& group, const RigDie& die, worker::CallQueue& queue,
+         std::optional<protocol::Bell> doorbell);
+
+  std::uint32_t index() const { return index_; }
+
+  // Sends what is posted, in one visit, and does not wait.
+  void visit(std::uint32_t urgency = 1);
+  // Says that this die's visit comes next, so that the swap can happen beforehand.
+  void expect_visit();
+  void await(std::uint32_t number) override;
+
+  // How long a visit, or a wait for the die, may take from now on. At first, the rig's die_timeout.
+  protocol::Duration patience;
+
+  using RemoteDie::fail;
+  [[noreturn]] void fail_as_hung() const;
+
+ private:
+  void send() override { visit(); }
+  void enqueue(const worker::Call& call) override;
+
+  Group& group_;
+  std::uint32_t index_;
+  std::optional<protocol::Bell> doorbell_;
+};
+
+// One thread uses a group; only wake() may be called from others.
+class Group {
+ public:
+  // Starts a worker for each die. `memory_bytes` are zeroed, and shared with each die as it opens.
+  Group(Rig& rig, std::span<const std::uint32_t> dies, std::uint64_t memory_bytes);
+  // Returns when the owner has retired the workers.
+  ~Group();
+
+  // Creates the die's context. Comes before any other call to it; await() the result.
+  std::uint32_t start_opening(std::uint32_t member, const worker::call::Open& options = {});
+  // Opens every die. `poll` is called a few times a second, and may throw to give up.
+  void open_all(const worker::call::Open& options = {}, const std::function<void()>& poll = {});
+
+  std::uint32_t size() const { return static_cast<std::uint32_t>(members_.size()); }
+  Member& operator[](std::uint32_t member) const { return *members_[member]; }
+  std::span<std::byte> memory() const { return memory_; }
+  Rig& rig() const { return rig_; }
+
+  // With this off, a visit that queues work lasts until the die has done it. At first, the rig's.
+  bool overlap;
+
+  // Sleeps until a worker replies, the deadline passes or wake() is called; true for the last.
+  // Throws kernels::DieError if any die has failed.
+  bool sleep_until(protocol::Time deadline, bool wakeable = false);
+  void wake() const { wakeup_.ring(); }
+
+ private:
+  friend class Member;
+  Group(Rig& rig, std::span<const std::uint32_t> dies, std::vector<posix::Fd> descriptors);
+  void hear_owner();
+
+  Rig& rig_;
+  protocol::Channel channel_;
+  protocol::Mapping region_;
+  std::span<std::byte> memory_;
+  protocol::Bell replies_;
+  protocol::Bell wakeup_;
+  std::vector<std::unique_ptr<Member>> members_;
+  std::optional<protocol::DieLost> lost_;
+};
+
+}  // namespace diemux::pipeline

@@ -1,0 +1,96 @@
+#pragma once
+
+// The server's hold on the rig: what dies there are, and its line to the owner.
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "barswap/topology/survey.h"
+#include "daemon/pipeline/trace.h"
+#include "daemon/protocol/bulletin.h"
+#include "daemon/protocol/roles.h"
+#include "daemon/protocol/shared_memory.h"
+#include "daemon/worker/backend.h"
+
+namespace diemux::pipeline {
+
+using worker::Backend;
+
+struct RigDie {
+  std::uint32_t index = 0;
+  std::uint32_t card = 0;
+  std::string address;  // Made up by the simulation for a die that is no device of its own.
+  std::string name;
+  std::uint64_t free_bytes = 0;  // With no model on it.
+};
+
+struct RigInfo {
+  barswap::RigKind kind = barswap::RigKind::kSim;
+  Backend backend = Backend::kCpu;
+  std::string reason;        // Why these were chosen.
+  std::vector<RigDie> dies;  // By rising index, with gaps where dies cannot be used.
+  // Set if the dies draw on one memory: the host's, or that of one GPU under simulation.
+  std::optional<std::uint64_t> shared_bytes;
+  std::string die_limit_reason;  // Not empty if only one die may be used at a time.
+  bool overlap = true;           // Dies compute while they are out of the slot.
+  bool overlap_proven = true;    // False on `swap` until swap-test has passed it.
+  protocol::Duration die_timeout = std::chrono::seconds(30);
+
+  // Throws std::out_of_range for an index that is not among `dies`.
+  const RigDie& die(std::uint32_t index) const;
+};
+
+const char* name_of(barswap::RigKind kind);
+const char* name_of(Backend backend);
+
+struct SlotCounters {
+  std::optional<std::uint32_t> holder;
+  std::uint64_t swaps = 0;
+  double swap_seconds = 0;  // In all, each from pausing the old holder until the window had moved.
+  double longest_swap_seconds = 0;
+};
+
+// Any thread may use it.
+class Rig {
+ public:
+  // `trace` may be null.
+  Rig(RigInfo info, protocol::ServerStart start, std::unique_ptr<Trace> trace);
+  ~Rig();
+
+  const RigInfo& info() const { return info_; }
+
+  // Bound and listening, or empty if they were not asked for. The owner removes the socket file.
+  posix::Fd take_unix_listener() { return std::move(start_.unix_listener); }
+  posix::Fd take_tcp_listener() { return std::move(start_.tcp_listener); }
+
+  // Has the owner open one of the model files that the command granted. Throws if it will not.
+  posix::Fd open_model_file(const std::string& path);
+
+  SlotCounters slot_counters() const;
+  // The swaps and visits since `cursor`, which starts at 0 and is moved on. The last 4,096 are kept.
+  std::vector<protocol::SlotEvent> slot_events(std::uint64_t& cursor) const;
+  const protocol::Bulletin& bulletin() const { return bulletin_.as<const protocol::Bulletin>(); }
+
+  // Null without --trace.
+  Trace* trace() const { return trace_.get(); }
+  // Copies the slot's latest events to the trace, if there is one.
+  void trace_slot();
+
+  // Returns the descriptors of the reply, or throws its refusal.
+  std::vector<posix::Fd> ask_owner(const protocol::ControlRequest& request);
+
+ private:
+  RigInfo info_;
+  protocol::ServerStart start_;
+  protocol::Mapping bulletin_;
+  std::unique_ptr<Trace> trace_;
+  std::mutex control_mutex_;
+  std::mutex trace_mutex_;
+  std::uint64_t traced_events_ = 0;
+};
+
+}  // namespace diemux::pipeline

@@ -1,0 +1,49 @@
+#include "daemon/protocol/records.h"
+
+#include <bitset>
+
+#include "daemon/protocol/slot_policy.h"
+
+namespace diemux::protocol {
+namespace {
+
+bool names_distinct_dies(const ControlRequest& request) {
+  if (request.die_count == 0 || request.die_count > kMaxDies) return false;
+  std::bitset<kMaxDies> seen;
+  for (std::uint32_t i = 0; i < request.die_count; ++i) {
+    const std::uint32_t die = request.dies[i];
+    if (die >= kMaxDies || seen[die]) return false;
+    seen[die] = true;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool in_range(const ControlRequest& request) {
+  if (request.kind == ControlRequest::Kind::kOpenModel) {
+    return request.path.front() != '\0' && request.path.back() == '\0';
+  }
+  return request.kind == ControlRequest::Kind::kStartGroup && names_distinct_dies(request) &&
+         request.region_bytes > 0 && request.region_bytes <= kMaxRegionBytes &&
+         request.region_bytes % kPageBytes == 0;
+}
+
+bool in_range(const ControlReply& reply) {
+  return reply.refusal.back() == '\0';
+}
+
+bool in_range(const VisitRequest& request) {
+  return request.kind <= VisitRequest::Kind::kExpect && request.die < kMaxDies &&
+         request.urgency <= kMaxUrgency && request.patience_ms <= kMaxPatienceMs;
+}
+
+bool in_range(const DieLost& event) {
+  return event.die < kMaxDies && event.cause.back() == '\0';
+}
+
+bool in_range(const Release& release) {
+  return release.opened_files <= 1;
+}
+
+}  // namespace diemux::protocol

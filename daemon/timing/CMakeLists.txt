@@ -1,0 +1,1 @@
+diemux_library(diemux_timing PUBLIC diemux_ops)

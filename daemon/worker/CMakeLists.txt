@@ -1,0 +1,1 @@
+diemux_library(diemux_worker PUBLIC diemux_protocol diemux_die)

@@ -1,0 +1,11 @@
+#pragma once
+
+namespace diemux::worker {
+
+enum class Backend {
+  kCuda,
+  kCpu,
+  kTimed,  // Computes nothing, and takes the time that daemon/timing gives a K80.
+};
+
+}  // namespace diemux::worker
