@@ -21,7 +21,9 @@ struct ModelName {
 };
 
 // Whether a --model argument names a repository. Anything else is a path.
-inline bool is_hub_name(std::string_view model) { return model.starts_with("hf:"); }
+inline bool is_hub_name(std::string_view model) {
+  return model.starts_with("hf:");
+}
 
 // Throws Error.
 ModelName parse_model_name(std::string_view model);

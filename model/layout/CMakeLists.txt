@@ -1,0 +1,1 @@
+diemux_library(diemux_layout PUBLIC diemux_gguf)

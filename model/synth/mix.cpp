@@ -1,0 +1,85 @@
+// The types that llama-quantize gives each tensor when it has no importance matrix.
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "model/synth/parts.h"
+#include "model/synth/synth.h"
+
+namespace diemux::synth {
+namespace {
+
+using kernels::QuantType;
+using enum QuantType;
+
+// A matrix's position among those of its kind.
+struct Place {
+  std::uint32_t index;
+  std::uint32_t count;
+
+  // The first and last eighths, and every third one between.
+  bool favoured() const {
+    return index < count / 8 || index >= 7 * count / 8 || (index - count / 8) % 3 == 2;
+  }
+};
+
+bool makes_values(const layout::Weight& weight) {
+  return weight.kind == "attn_v.weight" || weight.kind == "attn_qkv.weight";
+}
+
+QuantType q3_k_m(const layout::Weight& weight, Place place) {
+  if (makes_values(weight)) return place.index < 2 ? kQ5_K : kQ4_K;
+  if (weight.kind.starts_with("ffn_down")) return place.index < place.count / 16 ? kQ5_K : kQ4_K;
+  return weight.kind == "attn_output.weight" ? kQ4_K : kQ3_K;
+}
+
+QuantType q4_k_m(const layout::Weight& weight, Place place) {
+  const bool sensitive = makes_values(weight) || weight.kind.starts_with("ffn_down");
+  return sensitive && place.favoured() ? kQ6_K : kQ4_K;
+}
+
+QuantType single_type(const std::string& name) {
+  for (const kernels::QuantInfo& info : kernels::kQuantTypes) {
+    if (info.name == name) return info.type;
+  }
+  throw std::invalid_argument("there is no type or mix named " + name);
+}
+
+QuantType choose_type(const layout::Shape& shape, const layout::Weight& weight,
+                      const std::string& quant, bool pure) {
+  if (!weight.quantized) return kF32;
+  const bool is_head = weight.kind == "output.weight";
+  if (!quant.ends_with("_K_M"))
+    return is_head && quant == "Q4_0" && !pure ? kQ6_K : single_type(quant);
+  if (is_head) return kQ6_K;
+  const Place place{weight.layer.value_or(0), shape.layers};
+  const QuantType type = quant == "Q3_K_M" ? q3_k_m(weight, place) : q4_k_m(weight, place);
+  const bool is_70b =
+      shape.architecture == "llama" && shape.layers == 80 && shape.heads != shape.kv_heads;
+  return is_70b && makes_values(weight) && type == kQ4_K ? kQ5_K : type;
+}
+
+}  // namespace
+
+std::vector<std::string> quant_names() {
+  std::vector<std::string> names{"Q3_K_M", "Q4_K_M"};
+  for (const kernels::QuantInfo& info : kernels::kQuantTypes) names.emplace_back(info.name);
+  return names;
+}
+
+std::vector<QuantType> choose_types(const layout::Shape& shape,
+                                    const std::vector<layout::Weight>& weights,
+                                    const std::string& quant, bool pure) {
+  if (quant != "Q3_K_M" && quant != "Q4_K_M") {
+    single_type(quant);
+  } else if (pure) {
+    throw std::invalid_argument(quant + " is a mix; for one type throughout, ask for " +
+                                quant.substr(0, 4));
+  }
+  std::vector<QuantType> types;
+  for (const layout::Weight& weight : weights)
+    types.push_back(choose_type(shape, weight, quant, pure));
+  return types;
+}
+
+}  // namespace diemux::synth

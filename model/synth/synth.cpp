@@ -1,0 +1,123 @@
+#include "model/synth/synth.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <future>
+
+#include "kernels/quant/rows.h"
+#include "model/gguf/writer.h"
+#include "model/synth/parts.h"
+
+namespace diemux::synth {
+namespace {
+
+constexpr std::uint64_t kChunkBytes = 4 << 20;
+
+struct Distribution {
+  float mean;  // Only F32 tensors have one that is not 0.
+  float deviation;
+};
+
+// A matrix keeps its input's size, except that what a layer adds to the residual is smaller than
+// the embedding. So activations stay moderate at any depth, and the routers still see the token.
+Distribution distribution_of(const layout::Weight& weight, std::uint32_t layers) {
+  const std::string& kind = weight.kind;
+  if (kind == "token_embd.weight") return {0, 1};
+  if (kind.ends_with("norm.weight")) return {1, 0.1F};
+  if (kind == "ssm_a") return {-0.3F, 0.15F};  // Uniform, so always negative: the state decays.
+  if (kind == "ssm_dt.bias") return {-1, 0.5F};
+  if (kind.ends_with(".bias")) return {0, 0.2F};
+  const bool feeds_residual =
+      kind == "attn_output.weight" || kind == "ssm_out.weight" || kind.starts_with("ffn_down");
+  // The floor keeps the blocks' F16 scales from underflowing.
+  const float gain = feeds_residual ? std::max(0.2F, 1 / std::sqrt(static_cast<float>(layers))) : 1;
+  return {0, gain / std::sqrt(static_cast<float>(weight.shape[0]))};
+}
+
+struct Chunk {
+  kernels::QuantType type;
+  Distribution distribution;
+  std::uint64_t bytes;
+};
+
+std::vector<Chunk> cut_into_chunks(const std::vector<layout::Weight>& weights,
+                                   const std::vector<gguf::TensorSpec>& specs,
+                                   std::uint32_t layers) {
+  std::vector<Chunk> chunks;
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    const std::uint64_t step =
+        kChunkBytes - kChunkBytes % kernels::quant_info(specs[i].type).block_bytes;
+    const std::uint64_t bytes = specs[i].bytes();
+    for (std::uint64_t done = 0; done < bytes; done += step) {
+      chunks.push_back(
+          {specs[i].type, distribution_of(weights[i], layers), std::min(step, bytes - done)});
+    }
+  }
+  return chunks;
+}
+
+std::span<const std::byte> fill(const Chunk& chunk, std::uint64_t seed,
+                                std::vector<float>& buffer) {
+  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(buffer)).first(chunk.bytes);
+  kernels::fill_random_blocks(chunk.type, seed, chunk.distribution.deviation, bytes);
+  if (chunk.distribution.mean != 0) {
+    for (float& value : std::span(buffer).first(chunk.bytes / sizeof(float)))
+      value += chunk.distribution.mean;
+  }
+  return bytes;
+}
+
+// Fills one buffer while the other is being written.
+void write_chunks(const Request& request, const std::vector<Chunk>& chunks, gguf::Writer& writer) {
+  std::uint64_t total_bytes = 0;
+  for (const Chunk& chunk : chunks) total_bytes += chunk.bytes;
+  std::array<std::vector<float>, 2> buffers;
+  buffers.fill(std::vector<float>(kChunkBytes / sizeof(float)));
+  std::future<void> writing;
+  std::uint64_t done_bytes = 0;
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    const auto bytes = fill(chunks[i], std::uint64_t{request.seed} << 32 | i, buffers[i % 2]);
+    if (writing.valid()) writing.get();
+    writing = std::async(std::launch::async, [&writer, bytes] { writer.write(bytes); });
+    done_bytes += bytes.size();
+    if (request.on_progress) request.on_progress(done_bytes, total_bytes);
+  }
+  writing.get();
+}
+
+}  // namespace
+
+void write_model(const Request& request, const std::string& path) {
+  layout::Shape shape = find_shape(request.shape);
+  shape.layers = request.layers.value_or(shape.layers);
+  if (shape.layers == 0 || shape.layers > kMaxLayers) {
+    throw std::invalid_argument(fmt::format("a model has 1 to {} layers", kMaxLayers));
+  }
+  const std::vector<layout::Weight> weights = layout::weights_of(shape);
+  const std::vector<kernels::QuantType> types =
+      choose_types(shape, weights, request.quant, request.pure);
+  std::vector<gguf::TensorSpec> specs;
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    specs.push_back({weights[i].name(), weights[i].shape, types[i]});
+
+  gguf::Metadata metadata = layout::metadata_of(shape);
+  metadata.set("general.name",
+               fmt::format("{}-{}", request.sparse ? "zero" : "random", request.shape));
+  layout::set_file_type(metadata, request.quant);
+  add_tokenizer(metadata, shape.vocabulary);
+
+  gguf::PendingFile file(path);
+  gguf::Writer writer(file, metadata, specs);
+  if (request.sparse) {
+    writer.skip_rest();
+  } else {
+    write_chunks(request, cut_into_chunks(weights, specs, shape.layers), writer);
+  }
+  writer.finish();
+  file.commit();
+}
+
+}  // namespace diemux::synth
