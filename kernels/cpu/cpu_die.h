@@ -11,19 +11,15 @@
 namespace diemux::kernels::cpu {
 
 struct Options {
-  // 0 takes one for each of the fastest cores that the process may use.
+  // At most 16. 0 takes one for each core that the process may use. They start in load().
   std::uint32_t threads = 0;
-  // Compute in a child process, which goes on while the caller is stopped, as a GPU would. It is
-  // forked by load(), has a session of its own, and is killed when the calling thread ends. All
-  // that is shared must then be MAP_SHARED, and be shared before load().
-  // Otherwise each queue_ call does its work before it returns.
-  bool own_process = false;
   // The size of the die; load() refuses a program that needs more. 0 is no limit.
   std::uint64_t memory_bytes = 0;
   // Off keeps to baseline x86-64 even where the CPU has AVX2.
   bool allow_avx2 = true;
 };
 
+// Each of its queue_ calls does the work before it returns.
 std::unique_ptr<Die> open_die(const Options& options = {});
 
 // Exactly what Die::load allocates.

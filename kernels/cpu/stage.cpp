@@ -1,0 +1,125 @@
+#include "kernels/cpu/stage.h"
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "kernels/ops/ring.h"
+
+namespace diemux::kernels::cpu {
+
+Stage::Stage(const Program& program, std::byte* ring, const RingLayout& ring_layout,
+             const Options& options)
+    : program_(program),
+      layout_(lay_out(program)),
+      memory_(layout_.footprint.total()),
+      ring_(ring),
+      ring_layout_(ring_layout),
+      threads_(options.threads),
+      multiplier_(choose_multiplier(options.allow_avx2)) {}
+
+std::span<std::byte> Stage::destination(const Upload& upload) const {
+  if (static_cast<std::size_t>(upload.tensor) >= program_.tensors.size()) {
+    throw DieError(fmt::format("an upload for tensor {}, which the program lacks", upload.tensor));
+  }
+  const Tensor& tensor = program_.tensors[upload.tensor];
+  const std::uint64_t rows = std::uint64_t{tensor.rows} * tensor.experts;
+  const std::uint64_t end = std::uint64_t{upload.first_row} + upload.row_count;
+  const std::uint64_t bytes_per_row = row_bytes(tensor.type, tensor.columns);
+  // A GPU needs these rules, so the die that tests run on holds its callers to them too.
+  if (end > rows || upload.first_row % kTileRows != 0 || (end % kTileRows != 0 && end != rows) ||
+      upload.row_count * bytes_per_row > kMaxUploadBytes) {
+    throw DieError(fmt::format("rows {} to {} are not a valid piece of tensor {}", upload.first_row,
+                               end, upload.tensor));
+  }
+  return {memory_.at(layout_.tensors[upload.tensor] + upload.first_row * bytes_per_row),
+          upload.row_count * bytes_per_row};
+}
+
+void Stage::run_step(RowKind kind, std::uint32_t row_count, std::span<double> seconds) {
+  ++number_;
+  Step step{.program = program_,
+            .layout = layout_,
+            .memory = memory_,
+            .threads = threads_,
+            .multiplier = multiplier_,
+            .control = *memory_.at<StepControl>(layout_.control),
+            .mailbox = ring_ + number_ % ring_layout_.depth * ring_layout_.mailbox_bytes,
+            .ring = ring_layout_};
+  StepStatus status = receive_control(step.mailbox, kind, row_count);
+  if (status == StepStatus::kOk && program_.stage > 0) status = receive_residual(step);
+  if (status == StepStatus::kOk) compute(step, seconds);
+
+  StageMark& mark = reinterpret_cast<StageMark*>(step.mailbox + ring_layout_.marks)[program_.stage];
+  mark.status = status;
+  mark.checksum = status == StepStatus::kOk ? hand_off(step) : 0;
+  __atomic_store_n(&mark.number, number_, __ATOMIC_RELEASE);
+}
+
+// What arrives is copied first and checked afterwards, so what was checked is what is used.
+StepStatus Stage::receive_control(const std::byte* mailbox, RowKind kind,
+                                  std::uint32_t row_count) const {
+  auto* control = memory_.at<StepControl>(layout_.control);
+  std::memcpy(memory_.at(layout_.control), mailbox, sizeof *control);
+  const std::uint64_t room = max_control_bytes(program_.capacity) - sizeof *control;
+  if (4ULL * control->row_count + 2ULL * control->page_count > room) return StepStatus::kBadControl;
+  const std::size_t words = control_words(control->row_count, control->page_count);
+  std::memcpy(memory_.at(layout_.control + sizeof *control), mailbox + sizeof *control,
+              4 * words - sizeof *control);
+
+  const bool intact = control->number == number_ &&
+                      control->checksum == checksum(control_key(number_), control, words, 1);
+  const bool as_launched =
+      control->row_count == 0 || (control->kind == kind && control->row_count <= row_count);
+  return intact && as_launched ? StepStatus::kOk : StepStatus::kBadControl;
+}
+
+StepStatus Stage::receive_residual(const Step& step) const {
+  const std::uint32_t sender = program_.stage - 1;
+  const auto& mark = reinterpret_cast<const StageMark*>(step.mailbox + ring_layout_.marks)[sender];
+  if (__atomic_load_n(&mark.number, __ATOMIC_ACQUIRE) != number_) return StepStatus::kBadHandOff;
+  if (mark.status != StepStatus::kOk) return StepStatus::kUpstreamFailed;
+  const std::size_t values = step.rows() * step.width(kResidual);
+  std::memcpy(step.buffer(kResidual), step.mailbox + ring_layout_.residual, 4 * values);
+  return checksum(hand_off_key(number_, sender), step.buffer(kResidual), values) == mark.checksum
+             ? StepStatus::kOk
+             : StepStatus::kBadHandOff;
+}
+
+void Stage::run_command(const StateCommand& command) const {
+  for (std::size_t i = 0; i < program_.operations.size(); ++i) {
+    const Needs pool =
+        std::visit([this](const auto& op) { return needs(op, program_); }, program_.operations[i]);
+    const std::uint64_t bytes =
+        command.action == StateAction::kCopyPage ? pool.page_bytes : pool.state_bytes;
+    std::byte* entries = memory_.at(layout_.pools[i]);
+    std::memmove(entries + command.to * bytes, entries + command.from * bytes, bytes);
+  }
+}
+
+void Stage::compute(Step& step, std::span<double> seconds) const {
+  using Clock = std::chrono::steady_clock;
+  for (std::size_t i = 0; i < step.control.command_count; ++i) {
+    run_command(step.control.commands[i]);
+  }
+  for (std::size_t i = 0; i < program_.operations.size(); ++i) {
+    const Clock::time_point start = seconds.empty() ? Clock::time_point() : Clock::now();
+    step.pool = memory_.at(layout_.pools[i]);
+    std::visit([&step](const auto& op) { run(op, step); }, program_.operations[i]);
+    if (!seconds.empty()) seconds[i] = std::chrono::duration<double>(Clock::now() - start).count();
+  }
+}
+
+std::uint32_t Stage::hand_off(const Step& step) const {
+  const std::uint32_t key = hand_off_key(number_, program_.stage);
+  if (program_.stage + 1 == program_.stage_count) {
+    return checksum(key, step.mailbox + ring_layout_.predictions,
+                    step.control.output_count * sizeof(Prediction) / 4);
+  }
+  const std::size_t values = step.rows() * step.width(kResidual);
+  std::memcpy(step.mailbox + ring_layout_.residual, step.buffer(kResidual), 4 * values);
+  return checksum(key, step.buffer(kResidual), values);
+}
+
+}  // namespace diemux::kernels::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kernels/cpu/cpu_die.h"
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/operations.h"
+
+namespace diemux::kernels::cpu {
+
+// A loaded program, and its side of step.h's protocol.
+class Stage {
+ public:
+  Stage(const Program& program, std::byte* ring, const RingLayout& ring_layout,
+        const Options& options);
+
+  std::uint64_t allocated_bytes() const { return memory_.size(); }
+  std::size_t operation_count() const { return program_.operations.size(); }
+
+  // Where the upload's rows belong. Throws DieError if it breaks Upload's rules.
+  std::span<std::byte> destination(const Upload& upload) const;
+
+  // `seconds` is empty, or takes the time of each operation.
+  void run_step(RowKind kind, std::uint32_t row_count, std::span<double> seconds);
+
+ private:
+  StepStatus receive_control(const std::byte* mailbox, RowKind kind, std::uint32_t row_count) const;
+  StepStatus receive_residual(const Step& step) const;
+  void run_command(const StateCommand& command) const;
+  void compute(Step& step, std::span<double> seconds) const;
+  // Gives the checksum of what leaves.
+  std::uint32_t hand_off(const Step& step) const;
+
+  Program program_;
+  Layout layout_;
+  Mapping memory_;
+  std::byte* ring_;
+  RingLayout ring_layout_;
+  ThreadPool threads_;
+  Multiplier multiplier_;
+  std::uint32_t number_ = 0;  // Of the latest step.
+};
+
+}  // namespace diemux::kernels::cpu
