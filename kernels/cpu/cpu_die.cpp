@@ -123,7 +123,8 @@ class CpuDie final : public Die {
   std::uint64_t count_pattern_errors(const Lease& lease, std::uint32_t seed) override {
     lease.check();
     std::uint64_t errors = 0;
-    for (std::size_t i = 0; i < pattern_.size(); ++i) errors += pattern_[i] != pattern_word(seed, i);
+    for (std::size_t i = 0; i < pattern_.size(); ++i)
+      errors += pattern_[i] != pattern_word(seed, i);
     return errors;
   }
 

@@ -91,7 +91,8 @@ void recur(const DeltaNet& op, const Step& step, const Span& span, std::size_t h
     const float* q = convolved + row * channels(op);
     const float* k = q + op.key_heads * size;
     const float* v = k + op.key_heads * size;
-    const float rate = softplus(step.buffer(op.alpha, row)[head] + step.vector(op.alpha_bias)[head]);
+    const float rate =
+        softplus(step.buffer(op.alpha, row)[head] + step.vector(op.alpha_bias)[head]);
     float* out = step.buffer(op.output, row) + head * size;
     advance(state, q + key_head * size, k + key_head * size, v + head * size,
             std::exp(step.vector(op.decay)[head] * rate), sigmoid(step.buffer(op.beta, row)[head]),

@@ -57,7 +57,8 @@ Mapping::Mapping(std::uint64_t bytes) : size_(bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) {
     throw DieError(fmt::format(
-        "the host cannot give a CPU die {} bytes; use a smaller model or a shorter context", bytes));
+        "the host cannot give a CPU die {} bytes; use a smaller model or a shorter context",
+        bytes));
   }
   madvise(data, bytes, MADV_DONTDUMP);  // Weights and users' text have no place in a core file.
   data_ = static_cast<std::byte*>(data);

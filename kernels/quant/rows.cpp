@@ -17,8 +17,8 @@ namespace {
 void check_sizes(QuantType type, std::size_t weights, std::size_t bytes) {
   const QuantInfo& info = quant_info(type);
   if (weights % info.block_weights != 0 || row_bytes(type, weights) != bytes) {
-    throw std::invalid_argument(fmt::format("{} bytes are not {} weights in whole {} blocks", bytes,
-                                            weights, info.name));
+    throw std::invalid_argument(
+        fmt::format("{} bytes are not {} weights in whole {} blocks", bytes, weights, info.name));
   }
 }
 

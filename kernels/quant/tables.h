@@ -7,7 +7,8 @@
 namespace diemux::kernels {
 
 // The weights that IQ4_NL's and IQ4_XS's 4-bit codes stand for.
-inline constexpr std::int8_t kIq4Levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+inline constexpr std::int8_t kIq4Levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                               1,    13,   25,  38,  53,  69,  89,  113};
 
 // IQ3_XXS: the magnitudes of four weights, the first in the lowest byte.
 inline constexpr std::uint32_t kIq3Grid[256] = {

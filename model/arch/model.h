@@ -31,8 +31,7 @@ struct Facts {
   std::uint32_t width = 0;
   std::uint32_t vocabulary = 0;
   std::uint32_t trained_context = 0;
-  // The longest context that runs exactly: less than the trained one under a sliding window.
-  std::uint32_t max_context = 0;
+  std::uint32_t sliding_window = 0;  // If not 0, a longer context is refused.
   std::uint32_t layers = 0;
   std::uint32_t attention_layers = 0;
   bool recurrent = false;
@@ -85,6 +84,8 @@ class Model {
               const kernels::Capacity& capacity) const;
 
  private:
+  Stage build(LayerRange layers, bool embeds, bool predicts) const;
+
   std::shared_ptr<const gguf::File> file_;
   Facts facts_;
 };

@@ -49,7 +49,7 @@ struct Placement {
   Candidate die;
   arch::LayerRange layers;
   kernels::Footprint footprint;
-  std::uint64_t weight_bytes_per_token = 0;  // What the planner balances.
+  std::uint64_t weight_bytes_per_token = 0;  // Read for each generated token.
 };
 
 struct Plan {
@@ -61,7 +61,7 @@ struct Plan {
   std::vector<Placement> stages;
 };
 
-// Throws PlanError.
+// Throws PlanError, or gguf::Error as Model::stage does.
 Plan make_plan(const arch::Model& model, const Request& request);
 
 // What stage `index` of the plan loads.

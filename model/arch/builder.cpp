@@ -1,0 +1,160 @@
+#include "model/arch/builder.h"
+
+#include <fmt/core.h>
+
+#include <functional>
+#include <numeric>
+
+#include "kernels/die/die.h"
+#include "kernels/quant/rows.h"
+
+namespace diemux::arch {
+namespace {
+
+using kernels::TensorId;
+using kernels::TensorUse;
+
+// The longest F32 row of which a tile still fits in one upload.
+constexpr std::uint64_t kMaxColumns = kernels::kMaxUploadBytes / kernels::kTileRows / sizeof(float);
+
+Builder::Shape without_trailing_ones(Builder::Shape shape) {
+  while (shape.size() > 1 && shape.back() == 1) shape.pop_back();
+  return shape;
+}
+
+std::string describe(const Builder::Shape& shape) {
+  std::string text;
+  for (const std::uint64_t size : without_trailing_ones(shape)) {
+    text += fmt::format("{}{}", text.empty() ? "" : ", ", size);
+  }
+  return fmt::format("[{}]", text);
+}
+
+std::string supported_types() {
+  std::string names;
+  for (const kernels::QuantInfo& info : kernels::kQuantTypes) {
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", info.name);
+  }
+  return names;
+}
+
+kernels::Tensor vector_of(std::uint64_t length) {
+  return {.use = TensorUse::kVector, .columns = static_cast<std::uint32_t>(length)};
+}
+
+}  // namespace
+
+Builder::Builder(std::shared_ptr<const gguf::File> file)
+    : stage_{.file = std::move(file)},
+      keys_(*stage_.file),
+      epsilon_(keys_.positive("attention.layer_norm_rms_epsilon")) {
+  buffer(keys_.size("embedding_length", kMaxColumns));
+}
+
+void Builder::enter_layer(std::uint32_t layer) {
+  layer_ = layer;
+  prefix_ = fmt::format("blk.{}.", layer);
+}
+
+bool Builder::has(std::string_view name) const {
+  return stage_.file->find(prefix_ + std::string(name)) != nullptr;
+}
+
+const gguf::Tensor& Builder::find(const std::string& full_name, const Shape& shape) const {
+  const gguf::Tensor& tensor = stage_.file->tensor(full_name);
+  if (!tensor.type) {
+    refuse(*stage_.file, fmt::format("tensor {} has the unsupported type {}; use a file made of {}",
+                                     full_name, tensor.type_name, supported_types()));
+  }
+  if (without_trailing_ones(tensor.shape) != without_trailing_ones(shape)) {
+    refuse(*stage_.file, fmt::format("tensor {} has the shape {}, but the file's keys call for {}",
+                                     full_name, describe(tensor.shape), describe(shape)));
+  }
+  return tensor;
+}
+
+TensorId Builder::add(const kernels::Tensor& tensor, Source source) {
+  const auto [entry, is_new] = ids_.try_emplace(source.name, stage_.sources.size());
+  if (is_new) {
+    stage_.program.tensors.push_back(tensor);
+    stage_.sources.push_back(std::move(source));
+  }
+  return entry->second;
+}
+
+TensorId Builder::vector(std::string_view name, const Shape& shape) {
+  const gguf::Tensor& tensor = find(prefix_ + std::string(name), shape);
+  return add(
+      vector_of(std::accumulate(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies<>())),
+      {.name = tensor.name, .tensor = &tensor});
+}
+
+TensorId Builder::optional_vector(std::string_view name, std::uint32_t length) {
+  return has(name) ? vector(name, {length}) : kernels::kNone;
+}
+
+TensorId Builder::add_matrix(std::uint32_t rows, std::uint32_t experts, Source source) {
+  const std::uint64_t columns = source.tensor->shape[0];
+  if (columns % 32 != 0 || columns > kMaxColumns) {
+    refuse(*stage_.file,
+           fmt::format("tensor {} has {} columns; only multiples of 32 up to {} are supported",
+                       source.name, columns, kMaxColumns));
+  }
+  const kernels::Tensor tensor{TensorUse::kMatrix, *source.tensor->type,
+                               static_cast<std::uint32_t>(columns), rows, experts};
+  return add(tensor, std::move(source));
+}
+
+TensorId Builder::matrix(std::string_view name, std::uint32_t columns, std::uint32_t rows,
+                         std::uint32_t experts) {
+  const gguf::Tensor& tensor = find(prefix_ + std::string(name), {columns, rows, experts});
+  return add_matrix(rows, experts, {.name = tensor.name, .tensor = &tensor, .rows_in_file = rows});
+}
+
+TensorId Builder::half_of_fused(std::string_view name, std::uint32_t half, std::uint32_t columns,
+                                std::uint32_t rows, std::uint32_t experts) {
+  const gguf::Tensor& tensor = find(prefix_ + std::string(name), {columns, 2ULL * rows, experts});
+  return add_matrix(rows, experts,
+                    {.name = fmt::format("{} (half {})", tensor.name, half + 1),
+                     .tensor = &tensor,
+                     .first_row = half * rows,
+                     .rows_in_file = 2 * rows});
+}
+
+TensorId Builder::computed(const std::string& name,
+                           const std::function<std::vector<float>()>& compute) {
+  if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
+  Source source{.name = name, .values = compute()};
+  const kernels::Tensor tensor = vector_of(source.values.size());
+  return add(tensor, std::move(source));
+}
+
+std::vector<float> Builder::read_global(std::string_view name, std::uint32_t length) const {
+  if (stage_.file->find(name) == nullptr) return {};
+  const gguf::Tensor& tensor = find(std::string(name), {length});
+  std::vector<float> values(length);
+  kernels::dequantize_row(*tensor.type, stage_.file->read_all(tensor), values);
+  return values;
+}
+
+kernels::BufferId Builder::buffer(std::uint32_t buffer_width) {
+  std::vector<std::uint32_t>& widths = stage_.program.buffer_widths;
+  std::size_t id = 0;
+  while (id < widths.size() &&
+         (id == kernels::kResidual || taken_[id] || widths[id] != buffer_width)) {
+    ++id;
+  }
+  if (id == widths.size()) {
+    widths.push_back(buffer_width);
+    taken_.push_back(true);
+  }
+  taken_[id] = true;
+  return static_cast<kernels::BufferId>(id);
+}
+
+void Builder::emit(std::string label, const kernels::Operation& operation) {
+  stage_.labels.push_back(std::move(label));
+  stage_.program.operations.push_back(operation);
+}
+
+}  // namespace diemux::arch

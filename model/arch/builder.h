@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/arch/keys.h"
+#include "model/arch/model.h"
+
+namespace diemux::arch {
+
+// Puts a Stage together. A tensor is asked for by its name and the shape that it must have; asking
+// twice gives the same id. Inside a layer, names are relative to it: "attn_norm.weight".
+class Builder {
+ public:
+  using Shape = std::vector<std::uint64_t>;
+
+  explicit Builder(std::shared_ptr<const gguf::File> file);
+
+  const Keys& keys() const { return keys_; }
+  std::uint32_t width() const { return stage_.program.buffer_widths[kernels::kResidual]; }
+  float epsilon() const { return epsilon_; }
+  std::uint32_t layer() const { return layer_; }
+
+  void enter_layer(std::uint32_t layer);
+  void leave_layer() { prefix_.clear(); }
+
+  bool has(std::string_view name) const;
+  kernels::TensorId vector(std::string_view name, const Shape& shape);
+  // kNone if the file lacks it.
+  kernels::TensorId optional_vector(std::string_view name, std::uint32_t length);
+  kernels::TensorId matrix(std::string_view name, std::uint32_t columns, std::uint32_t rows,
+                           std::uint32_t experts = 1);
+  // The first (0) or second (1) `rows` of every expert of a tensor that has twice as many.
+  kernels::TensorId half_of_fused(std::string_view name, std::uint32_t half, std::uint32_t columns,
+                                  std::uint32_t rows, std::uint32_t experts);
+  // A vector that all layers share, computed once.
+  kernels::TensorId computed(const std::string& name,
+                             const std::function<std::vector<float>()>& compute);
+  // The values of a vector outside the layers. Empty if the file lacks it.
+  std::vector<float> read_global(std::string_view name, std::uint32_t length) const;
+
+  // Lasts until release_buffers(); after that, another part of the model reuses it.
+  kernels::BufferId buffer(std::uint32_t buffer_width);
+  std::uint32_t width_of(kernels::BufferId id) const { return stage_.program.buffer_widths[id]; }
+  void release_buffers() { taken_.assign(taken_.size(), false); }
+
+  void emit(std::string label, const kernels::Operation& operation);
+  Stage finish() && { return std::move(stage_); }
+
+ private:
+  const gguf::Tensor& find(const std::string& full_name, const Shape& shape) const;
+  kernels::TensorId add(const kernels::Tensor& tensor, Source source);
+  kernels::TensorId add_matrix(std::uint32_t rows, std::uint32_t experts, Source source);
+
+  Stage stage_;
+  Keys keys_;
+  float epsilon_;
+  std::uint32_t layer_ = 0;
+  std::string prefix_;
+  std::map<std::string, kernels::TensorId> ids_;
+  std::vector<bool> taken_;  // For each buffer.
+};
+
+}  // namespace diemux::arch

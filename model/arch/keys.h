@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "model/gguf/file.h"
+
+namespace diemux::arch {
+
+// Throws gguf::Error, naming the file.
+[[noreturn]] void refuse(const gguf::File& file, std::string_view reason);
+
+// The keys under a file's architecture: "block_count" reads "llama.block_count".
+class Keys {
+ public:
+  static constexpr std::uint32_t kMaxSize = 1 << 20;
+
+  explicit Keys(const gguf::File& file);
+
+  const std::string& architecture() const { return architecture_; }
+  std::string full_name(std::string_view key) const;
+  bool has(std::string_view key) const;
+
+  template <typename T>
+  T get_or(std::string_view key, T fallback) const {
+    return file_.metadata().get_or<T>(full_name(key), fallback);
+  }
+  // From 1 to `highest`.
+  std::uint32_t size(std::string_view key, std::uint32_t highest = kMaxSize) const;
+  std::uint32_t size_or(std::string_view key, std::uint32_t fallback,
+                        std::uint32_t highest = kMaxSize) const;
+  // Finite and above 0.
+  float positive(std::string_view key) const;
+
+  // Throws "KEY is VALUE, but RULE" unless the rule holds.
+  void require(bool holds, std::string_view key, double value, std::string_view rule) const;
+
+  // Throws for a setting that would change the result and that no operation implements.
+  void refuse_unsupported_settings() const;
+
+ private:
+  const gguf::File& file_;
+  std::string architecture_;
+};
+
+}  // namespace diemux::arch

@@ -1,0 +1,71 @@
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+
+#include "kernels/quant/rows.h"
+#include "model/arch/model.h"
+
+namespace diemux::arch {
+namespace {
+
+// Of `used` of the tensor's experts.
+void add_matrix(Cost& cost, const kernels::Tensor& tensor, std::uint64_t used = 1) {
+  cost.weight_bytes += used * tensor.rows * kernels::row_bytes(tensor.type, tensor.columns);
+  cost.flops += used * tensor.rows * tensor.columns * 2;
+}
+
+// Programs take vectors in F32, whatever the file holds.
+std::vector<float> vector_values(const Source& source, const gguf::File& file, std::size_t length) {
+  if (source.tensor == nullptr) return source.values;
+  std::vector<float> values(length);
+  kernels::dequantize_row(*source.tensor->type, file.read_all(*source.tensor), values);
+  return values;
+}
+
+}  // namespace
+
+void Stage::read_rows(kernels::TensorId id, std::uint32_t first_row, std::uint32_t row_count,
+                      std::span<std::byte> out) const {
+  const kernels::Tensor& tensor = program.tensors.at(id);
+  const Source& source = sources.at(id);
+  const std::uint64_t bytes_per_row = kernels::row_bytes(tensor.type, tensor.columns);
+  const std::uint64_t end = std::uint64_t{first_row} + row_count;
+  if (row_count == 0 || end > std::uint64_t{tensor.rows} * tensor.experts ||
+      out.size() != row_count * bytes_per_row) {
+    throw std::invalid_argument("no such rows of " + source.name);
+  }
+  if (tensor.use == kernels::TensorUse::kVector) {
+    std::memcpy(out.data(), vector_values(source, *file, tensor.columns).data(), out.size());
+    return;
+  }
+  for (std::uint64_t row = first_row; row < end;) {
+    const std::uint64_t in_expert = row % tensor.rows;
+    const std::uint64_t in_file =
+        row / tensor.rows * source.rows_in_file + source.first_row + in_expert;
+    const std::uint64_t count = std::min(end - row, tensor.rows - in_expert);
+    file->read(*source.tensor, in_file * bytes_per_row,
+               out.subspan((row - first_row) * bytes_per_row, count * bytes_per_row));
+    row += count;
+  }
+}
+
+Cost cost_of(const kernels::Program& program, const kernels::Operation& operation) {
+  Cost cost;
+  if (const auto* project = std::get_if<kernels::Project>(&operation)) {
+    for (std::uint32_t i = 0; i < project->count; ++i) {
+      add_matrix(cost, program.tensors[project->projections[i].weight]);
+    }
+  } else if (const auto* experts = std::get_if<kernels::Experts>(&operation)) {
+    for (const kernels::TensorId id : {experts->gate, experts->up, experts->down}) {
+      add_matrix(cost, program.tensors[id], experts->used);
+    }
+  } else if (const auto* predict = std::get_if<kernels::Predict>(&operation)) {
+    add_matrix(cost, program.tensors[predict->weight]);
+  } else if (const auto* net = std::get_if<kernels::DeltaNet>(&operation)) {
+    // For each element of S: the decay, and three multiply-adds.
+    cost.flops = 7ULL * net->value_heads * net->head_size * net->head_size;
+  }
+  return cost;
+}
+
+}  // namespace diemux::arch
