@@ -10,6 +10,9 @@
 
 namespace diemux::hub {
 
+// A variable of the environment; empty if it is not set.
+std::string environment(const char* name);
+
 // DIEMUX_CACHE; else /var/cache/diemux for root; else diemux in the XDG cache folder.
 std::string default_cache_path();
 

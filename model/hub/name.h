@@ -25,6 +25,8 @@ inline bool is_hub_name(std::string_view model) {
   return model.starts_with("hf:");
 }
 
+std::string upper_case(std::string text);
+
 // Throws Error.
 ModelName parse_model_name(std::string_view model);
 

@@ -1,0 +1,1 @@
+diemux_library(diemux_convert PUBLIC diemux_gguf diemux_layout nlohmann_json::nlohmann_json)

@@ -1,0 +1,203 @@
+#include "model/hub/http.h"
+
+#include <curl/curl.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <chrono>
+#include <exception>
+#include <thread>
+
+#include "model/gguf/io.h"
+#include "model/hub/cache.h"
+
+namespace diemux::hub {
+namespace {
+
+constexpr long kConnectTimeoutS = 30;
+constexpr long kStallTimeoutS = 120;  // A mirror may fetch a file before it sends any of it.
+constexpr long kMaxRedirects = 10;
+constexpr int kMaxFruitlessTries = 4;
+
+long status_of(CURL* curl) {
+  long status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  return status;
+}
+
+// Exceptions must not cross libcurl, so a callback keeps them here.
+struct Transfer {
+  CURL* curl;
+  const Http::Request& request;
+  std::uint64_t received = 0;
+  std::exception_ptr failure;
+
+  template <typename Work>
+  bool guard(Work work) {
+    try {
+      if (!failure) work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    return !failure;
+  }
+
+  static std::size_t on_data(char* data, std::size_t, std::size_t bytes, void* self) {
+    Transfer& transfer = *static_cast<Transfer*>(self);
+    const long status = status_of(transfer.curl);
+    if (status != 200 && status != 206) return 0;
+    const std::uint64_t offset = (status == 206 ? transfer.request.from : 0) + transfer.received;
+    transfer.received += bytes;
+    return transfer.guard([&] { transfer.request.on_data(offset, {data, bytes}); }) ? bytes : 0;
+  }
+
+  static int on_tick(void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+    Transfer& transfer = *static_cast<Transfer*>(self);
+    return transfer.guard(transfer.request.on_tick) ? 0 : 1;
+  }
+};
+
+bool is_transient(CURLcode code) {
+  constexpr std::array kCodes{
+      CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT,   CURLE_PARTIAL_FILE,
+      CURLE_OPERATION_TIMEDOUT,   CURLE_SSL_CONNECT_ERROR, CURLE_GOT_NOTHING,
+      CURLE_SEND_ERROR,           CURLE_RECV_ERROR,        CURLE_HTTP2,
+      CURLE_HTTP2_STREAM};
+  return std::find(kCodes.begin(), kCodes.end(), code) != kCodes.end();
+}
+
+}  // namespace
+
+Http::Http(std::string endpoint, std::string token)
+    : endpoint_(std::move(endpoint)),
+      token_(std::move(token)),
+      curl_(curl_easy_init(), curl_easy_cleanup) {
+  if (!curl_) throw Error("libcurl cannot start");
+  while (endpoint_.ends_with('/')) endpoint_.pop_back();
+  if (!endpoint_.starts_with("https://") && !endpoint_.starts_with("http://")) {
+    throw Error("HF_ENDPOINT must begin with https:// or http://");
+  }
+  while (!token_.empty() && std::isspace(static_cast<unsigned char>(token_.back())) != 0)
+    token_.pop_back();
+  if (!std::all_of(token_.begin(), token_.end(),
+                   [](unsigned char c) { return std::isgraph(c) != 0; })) {
+    throw Error("HF_TOKEN holds a space or a control character");
+  }
+  set_options();
+}
+
+void Http::set_options() {
+  CURL* curl = curl_.get();
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "diemux");
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, kMaxRedirects);
+  curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR,
+                   endpoint_.starts_with("https") ? "https" : "http,https");
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectTimeoutS);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStallTimeoutS);
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::on_data);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, Transfer::on_tick);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  if (const std::string bundle = environment("SSL_CERT_FILE"); !bundle.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+  }
+  if (token_.empty()) return;
+  // libcurl drops it when a redirect changes the host, the port or the scheme.
+  curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+  curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token_.c_str());
+}
+
+std::string Http::get(const Request& request) {
+  CURL* curl = curl_.get();
+  Transfer transfer{curl, request};
+  const std::string range = fmt::format("{}-", request.from);
+  curl_easy_setopt(curl, CURLOPT_URL, (endpoint_ + request.path).c_str());
+  curl_easy_setopt(curl, CURLOPT_RANGE, request.from == 0 ? nullptr : range.c_str());
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
+  const CURLcode code = curl_easy_perform(curl);
+  if (transfer.failure) std::rethrow_exception(transfer.failure);
+
+  const std::string url = shown_endpoint() + gguf::printable(request.path);
+  const long status = status_of(curl);
+  if (status != 200 && status != 206 && (code == CURLE_OK || code == CURLE_WRITE_ERROR))
+    refuse(status, url);
+  if (code == CURLE_OK) return next_page(request.path);
+  const std::string message =
+      fmt::format("cannot fetch {}: {}; check the network and HF_ENDPOINT, and try again", url,
+                  curl_easy_strerror(code));
+  if (is_transient(code)) throw TransientError(message);
+  throw Error(message);
+}
+
+void Http::refuse(long status, const std::string& url) const {
+  std::string message = fmt::format("{} answered {}", url, status);
+  if (const std::string reason = header("X-Error-Message"); !reason.empty())
+    message += " (" + gguf::printable(reason) + ")";
+  if (status == 408 || status == 429 || status >= 500)
+    throw TransientError(message + "; try again later");
+  if (status == 401 || status == 403) {
+    message += token_.empty()
+                   ? "; check the name; a private or gated model needs HF_TOKEN"
+                   : "; check the name, and that HF_TOKEN's account has access to the model";
+  }
+  throw Error(status == 404 ? message + "; check the name" : message);
+}
+
+std::string Http::header(const char* name) const {
+  curl_header* found = nullptr;
+  return curl_easy_header(curl_.get(), name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK
+             ? found->value
+             : "";
+}
+
+// Only the link's query is taken: a mirror passes on links to the hub behind it, and the token must
+// not follow them.
+std::string Http::next_page(const std::string& path) const {
+  const std::string link = header("Link");
+  const std::size_t end = link.find(">; rel=\"next\"");
+  const std::size_t query = link.rfind('?', end);
+  if (end == std::string::npos || query == std::string::npos) return "";
+  return path.substr(0, path.find('?')) + link.substr(query, end - query);
+}
+
+std::string Http::shown_endpoint() const {
+  const std::size_t at = endpoint_.rfind('@');
+  return at == std::string::npos
+             ? endpoint_
+             : endpoint_.substr(0, endpoint_.find("//") + 2) + endpoint_.substr(at + 1);
+}
+
+std::string Http::escape_path(std::string_view path) {
+  std::string escaped;
+  for (const unsigned char c : path) {
+    const bool plain = std::isalnum(c) != 0 || c == '/' || c == '-' || c == '_' || c == '.';
+    escaped += plain ? std::string{static_cast<char>(c)} : fmt::format("%{:02X}", c);
+  }
+  return escaped;
+}
+
+void retry(const std::function<void()>& attempt, const std::function<std::uint64_t()>& progress,
+           const std::function<void()>& on_tick) {
+  std::uint64_t best = progress();
+  for (int fruitless = 0;;) {
+    try {
+      return attempt();
+    } catch (const TransientError&) {
+      fruitless = progress() > best ? 0 : fruitless + 1;
+      best = std::max(best, progress());
+      if (fruitless == kMaxFruitlessTries) throw;
+    }
+    for (int tick = 0; tick < 1 << fruitless; ++tick) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(250));
+      on_tick();
+    }
+  }
+}
+
+}  // namespace diemux::hub

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "model/hub/name.h"
+
+namespace diemux::hub {
+
+// A failure that another try may not meet.
+class TransientError : public Error {
+ public:
+  using Error::Error;
+};
+
+// GET requests to one hub. The token goes to that hub alone, never where it redirects.
+class Http {
+ public:
+  Http(std::string endpoint, std::string token);
+
+  struct Request {
+    std::string path;  // Below the endpoint.
+    std::uint64_t from = 0;
+    // A server may ignore `from`, so each piece comes with its offset in the file.
+    std::function<void(std::uint64_t offset, std::string_view bytes)> on_data;
+    std::function<void()> on_tick;  // At least once a second.
+  };
+
+  // Returns the path of the next page, if there is one. What a callback throws passes through.
+  std::string get(const Request& request);
+
+  static std::string escape_path(std::string_view path);
+  // The endpoint without any user name and password, for messages.
+  std::string shown_endpoint() const;
+
+ private:
+  void set_options();
+  std::string header(const char* name) const;
+  std::string next_page(const std::string& path) const;
+  [[noreturn]] void refuse(long status, const std::string& url) const;
+
+  std::string endpoint_;
+  std::string token_;
+  std::unique_ptr<void, void (*)(void*)> curl_;
+};
+
+// Runs `attempt` until it does not throw TransientError, waiting longer each time, and gives up
+// after a few tries in a row that do not raise `progress`.
+void retry(const std::function<void()>& attempt, const std::function<std::uint64_t()>& progress,
+           const std::function<void()>& on_tick);
+
+}  // namespace diemux::hub

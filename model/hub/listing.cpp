@@ -1,0 +1,82 @@
+#include "model/hub/listing.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "model/convert/json.h"
+#include "model/gguf/io.h"
+
+namespace diemux::hub {
+namespace {
+
+using convert::Json;
+
+constexpr int kMaxPages = 200;  // Of a thousand files each.
+constexpr std::size_t kMaxPageBytes = 32 << 20;
+constexpr std::size_t kMaxNameBytes = 200;
+
+// Leaves the next page's path, or nothing, in `path`.
+Json fetch_page(Http& http, std::string& path, const std::function<void()>& on_tick) {
+  const std::string source = "the answer of " + http.shown_endpoint();
+  std::string body;
+  const auto on_data = [&](std::uint64_t, std::string_view bytes) {
+    body += bytes;
+    if (body.size() > kMaxPageBytes) throw Error(source + " is too long");
+  };
+  const auto attempt = [&] {
+    body.clear();
+    path = http.get({path, 0, on_data, on_tick});
+  };
+  retry(attempt, [] { return 0; }, on_tick);
+  if (!gguf::explain_impostor(body).empty())
+    throw Error(source + " is not a model hub's; check HF_ENDPOINT and any proxy");
+  return Json::parse(body, source);
+}
+
+// Whether the path can go in a URL, and its last part in the cache.
+bool is_safe(const RemoteFile& file) {
+  const std::string rooted = "/" + file.path;
+  return rooted.find("/.") == std::string::npos && rooted.find("//") == std::string::npos &&
+         !rooted.ends_with('/') && file.name().size() <= kMaxNameBytes &&
+         std::none_of(rooted.begin(), rooted.end(),
+                      [](unsigned char c) { return c < ' ' || c == 0x7F; });
+}
+
+}  // namespace
+
+bool is_hex(const std::string& text, std::size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+const RemoteFile& Listing::file(const std::string& path) const {
+  const auto found = std::find_if(files.begin(), files.end(),
+                                  [&](const RemoteFile& file) { return file.path == path; });
+  if (found == files.end())
+    throw Error(fmt::format("hf:{} lacks the file {}", id, gguf::printable(path)));
+  return *found;
+}
+
+Listing list_repository(Http& http, const ModelName& name, const OnProgress& on_progress) {
+  const auto on_tick = [&] { on_progress({"looking up " + name.id()}); };
+  std::string path = fmt::format("/api/models/{}/revision/main", name.id());
+  const Json commit = fetch_page(http, path, on_tick)["sha"];
+  if (!is_hex(commit.string(), 40)) commit.refuse("it should be a commit id");
+
+  Listing listing{name.id(), commit.string(), {}};
+  path = fmt::format("/api/models/{}/tree/{}?recursive=true", name.id(), listing.commit);
+  for (int page = 0; !path.empty(); ++page) {
+    if (page == kMaxPages)
+      throw Error(fmt::format("hf:{} lists over {} pages of files", name.id(), kMaxPages));
+    for (const Json& entry : fetch_page(http, path, on_tick).items()) {
+      if (entry["type"].string() != "file") continue;
+      const Json content = entry["lfs"].otherwise(entry);
+      RemoteFile file{entry["path"].string(), content["size"].integer(0, std::uint64_t{1} << 50),
+                      content["oid"].string(), static_cast<bool>(entry["lfs"])};
+      if (is_safe(file)) listing.files.push_back(std::move(file));
+    }
+  }
+  return listing;
+}
+
+}  // namespace diemux::hub

@@ -1,0 +1,180 @@
+#include "model/hub/pull.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "model/convert/convert.h"
+#include "model/convert/safetensors.h"
+#include "model/convert/settings.h"
+#include "model/gguf/io.h"
+#include "model/hub/choice.h"
+#include "model/hub/digest.h"
+#include "model/hub/download.h"
+
+namespace diemux::hub {
+namespace {
+
+using gguf::Folder;
+
+// QUANT is in upper case, so no other reference has this name.
+std::string reference_name(const std::string& quant) {
+  return quant.empty() ? "default" : quant;
+}
+
+bool is_whole(const Folder& cache, const std::string& path) {
+  try {
+    open_cached(cache, path);
+    return true;
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+}
+
+// Writes nothing, so that a read-only cache works.
+std::optional<std::string> find_cached(const ModelName& name, const Folder& cache) {
+  constexpr std::uint64_t kMaxReferenceBytes = 1024;
+  const std::string reference = name.id() + "/refs/" + reference_name(name.quant);
+  if (!cache.has_file(reference)) return std::nullopt;
+  const posix::Fd fd = cache.open(reference, O_RDONLY);
+  std::string target(std::min(kMaxReferenceBytes, gguf::file_bytes(fd.get(), reference)), '\0');
+  gguf::read_exactly(fd.get(), reference, 0, std::as_writable_bytes(std::span(target)));
+  const std::string path = cache.path_of(name.id() + "/" + target.substr(0, target.find('\n')));
+  if (target.find("/.") != std::string::npos || target.starts_with('.') || !is_whole(cache, path))
+    return std::nullopt;
+  return path;
+}
+
+// Names the folder of these files by their content, so a commit that changes others costs nothing.
+std::string content_id(const std::vector<RemoteFile>& files, const std::string& salt = "") {
+  Digest digest(Digest::Kind::kSha256);
+  digest.add(salt);
+  for (const RemoteFile& file : files) digest.add(file.checksum + " " + file.name() + "\n");
+  return digest.hex().substr(0, 16);
+}
+
+// One pull of a repository, under its lock.
+class Pull {
+ public:
+  Pull(const ModelName& name, const Folder& cache, const PullOptions& options)
+      : name_(name),
+        cache_(cache),
+        on_progress_(options.on_progress ? options.on_progress : [](const Progress&) {}),
+        http_(options.endpoint, options.token),
+        listing_(list_repository(http_, name, on_progress_)),
+        choice_(choose(listing_, name.quant)),
+        repository_(cache.subfolder(name.owner).subfolder(name.repo)) {}
+
+  std::string run() {
+    const posix::Fd lock = take_lock();
+    const std::string target = choice_.shards.empty() ? convert_checkpoint() : fetch_shards();
+    std::string path = repository_.path_of(target);
+    open_cached(cache_, path);
+    write_reference(name_.quant, target);
+    if (choice_.quant != name_.quant) write_reference(choice_.quant, target);
+    return path;
+  }
+
+ private:
+  posix::Fd take_lock() const {
+    posix::Fd lock = repository_.open("lock", O_RDWR | O_CREAT | O_NOFOLLOW);
+    while (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno != EWOULDBLOCK) posix::throw_errno("cannot lock " + repository_.path());
+      on_progress_({"waiting for another pull of " + name_.id()});
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    }
+    return lock;
+  }
+
+  void write_reference(const std::string& quant, const std::string& target) const {
+    const Folder references = repository_.subfolder("refs");
+    gguf::PendingFile file(references, reference_name(quant));
+    const std::string line = target + "\n";
+    file.append(std::as_bytes(std::span(line)));
+    file.commit();
+  }
+
+  std::string fetch_shards() {
+    const std::string id = content_id(choice_.shards);
+    download(http_, listing_, choice_.shards, repository_.subfolder(id), on_progress_);
+    return id + "/" + choice_.shards.front().name();
+  }
+
+  std::string convert_checkpoint() {
+    std::vector<RemoteFile> settings;
+    std::vector<RemoteFile> inputs;
+    for (const RemoteFile& file : listing_.files) {
+      if (convert::is_settings_file(file.path)) settings.push_back(file);
+      if (convert::is_settings_file(file.path) || file.path.ends_with(".safetensors"))
+        inputs.push_back(file);
+    }
+    const std::string id = content_id(inputs, std::to_string(convert::kVersion));
+    const std::string name = fmt::format("{}-{}.gguf", name_.repo, choice_.quant);
+    const Folder folder = repository_.subfolder(id);
+    if (is_whole(cache_, folder.path_of(name))) return id + "/" + name;
+
+    const Folder source = folder.subfolder("source");
+    fetch_checkpoint(settings, source);
+    gguf::PendingFile file(folder, name);
+    convert::convert(convert::Checkpoint(source, name_.id()), choice_.quant, file,
+                     [&](std::uint64_t done_bytes, std::uint64_t total_bytes) {
+                       on_progress_({"converting to " + choice_.quant, done_bytes, total_bytes});
+                     });
+    file.commit();
+    for (const std::string& input : source.names()) ::unlinkat(source.fd(), input.c_str(), 0);
+    ::unlinkat(folder.fd(), "source", AT_REMOVEDIR);
+    return id + "/" + name;
+  }
+
+  // The small files come first, so that a model we cannot convert is refused before its weights.
+  void fetch_checkpoint(const std::vector<RemoteFile>& settings, const Folder& source) {
+    download(http_, listing_, settings, source, on_progress_);
+    const convert::Checkpoint checkpoint(source, name_.id());
+    convert::read_settings(checkpoint);
+    std::vector<RemoteFile> weights;
+    for (const std::string& path : convert::weight_files(checkpoint))
+      weights.push_back(listing_.file(path));
+    download(http_, listing_, weights, source, on_progress_);
+  }
+
+  const ModelName& name_;
+  const Folder& cache_;
+  OnProgress on_progress_;
+  Http http_;
+  Listing listing_;
+  Choice choice_;
+  Folder repository_;
+};
+
+}  // namespace
+
+PullOptions PullOptions::from_environment() {
+  PullOptions options{.token = environment("HF_TOKEN"), .on_progress = progress_on_stderr()};
+  if (std::string endpoint = environment("HF_ENDPOINT"); !endpoint.empty())
+    options.endpoint = std::move(endpoint);
+  return options;
+}
+
+std::string pull(const ModelName& name, const Folder& cache, const PullOptions& options) {
+  try {
+    if (!options.update) {
+      if (const std::optional<std::string> path = find_cached(name, cache)) return *path;
+    }
+    return Pull(name, cache, options).run();
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::permission_denied) throw;
+    throw Error(fmt::format("{}; run `chown -R {} {}`, or set DIEMUX_CACHE to another folder",
+                            error.what(), ::geteuid(), cache.path()));
+  }
+}
+
+std::string resolve_model(const std::string& model, const Folder& cache,
+                          const PullOptions& options) {
+  return is_hub_name(model) ? pull(parse_model_name(model), cache, options) : model;
+}
+
+}  // namespace diemux::hub
