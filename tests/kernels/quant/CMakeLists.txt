@@ -1,0 +1,1 @@
+diemux_test(quant_test diemux_quant)

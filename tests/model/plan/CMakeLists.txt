@@ -1,0 +1,1 @@
+diemux_test(plan_test diemux_plan diemux_cpu diemux_synth)
