@@ -1,0 +1,30 @@
+"""The tiny models that both backends are checked on."""
+
+import numpy as np
+
+from support.tiny_model import ARCHITECTURES, TYPES, VOCABULARY, Spec
+
+CASES = {
+    **{name: Spec(name) for name in ARCHITECTURES},
+    **{f"{name}-narrow": Spec(name, "Q4_1").narrow() for name in ARCHITECTURES},
+    # This architecture has every operation, and so every use of a type.
+    **{name: Spec("qwen35moe", name) for name in TYPES if name != "F32"},
+    "tied-head": Spec("qwen3", "Q6_K", tied=True),
+    "rope-factors": Spec("llama", rope_factors=True).narrow(),
+    "llama-biases": Spec("llama", biases=True).narrow(),
+    "mixtral": Spec("llama", mixtral=True).narrow(),
+    "small-heads": Spec("llama").narrow(heads=12, head_size=8),
+    "fused-experts": Spec("qwen35moe", "Q5_0", fused_experts=True).narrow(),
+    "mtp": Spec("qwen35moe", mtp=True).narrow(),
+    "real-head-sizes": Spec("qwen35", "Q8_0").narrow(head_size=256, state_size=128),
+    "state-size-64": Spec("qwen35", "Q8_0").narrow(state_size=64),
+}
+
+# Enough layers for 16 dies.
+DEEP_CASES = {
+    name: Spec(name, "Q4_0", layers=16, tied=name == "llama").narrow() for name in ARCHITECTURES
+}
+
+
+def random_tokens(count):
+    return np.random.default_rng(count).integers(0, VOCABULARY, count).tolist()
