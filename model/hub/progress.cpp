@@ -15,6 +15,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
+constexpr std::uint64_t kQuietBytes = 1'000'000;  // Less work is over before it could be read.
+
 class Display {
  public:
   Display() = default;
@@ -23,6 +25,7 @@ class Display {
   ~Display() { end_line(); }
 
   void show(const Progress& progress) {
+    if (progress.total_bytes != 0 && progress.total_bytes < kQuietBytes) return;
     const Clock::time_point now = Clock::now();
     const bool begins =
         progress.activity != first_.activity || progress.done_bytes < first_.done_bytes;

@@ -1,0 +1,1 @@
+diemux_test(gguf_test diemux_gguf)

@@ -1,0 +1,1 @@
+diemux_test(hub_test diemux_hub)
