@@ -17,7 +17,7 @@ def check_against_cpu(path, tokens, kv, limit):
     assert decode <= limit
 
 
-# The cpu backend is within 2e-5 of llama.cpp, so this keeps the cuda backend within 1e-4 of it.
+# The cpu backend is within 1e-5 of llama.cpp, so this keeps the cuda backend within 1e-4 of it.
 @pytest.mark.parametrize("case", CASES)
 def test_cuda_matches_cpu(case, tmp_path):
     path = TinyModel(CASES[case]).save(tmp_path / "m.gguf")

@@ -90,7 +90,10 @@ class Spec:
 
     def narrow(self, **changes):
         """Smaller, and with no width a multiple of 64."""
-        return replace(self, **{"width": 96, "hidden": 160, "head_size": 32, **changes})
+        sizes = {"width": 96, "hidden": 160, "head_size": 32}
+        if self.architecture == "qwen2":  # Its heads always add up to the width.
+            sizes |= {"width": 160, "hidden": 96, "head_size": 40}
+        return replace(self, **sizes | changes)
 
 
 class TinyModel:
@@ -186,9 +189,9 @@ class TinyModel:
     def _delta_net(self, block):
         width, size, inner = self.spec.width, self.spec.state_size, max(256, 4 * self.spec.state_size)
         heads, channels = inner // size, inner + 2 * self.KEY_HEADS * size
-        third = self.spec.head_size // 24
+        pairs = self.spec.head_size // 8
         self.set(full_attention_interval=2)
-        self.set("rope.", dimension_sections=[self.spec.head_size // 8 - 2 * third, third, third, 0])
+        self.set("rope.", dimension_sections=[(pairs + 2) // 3, (pairs + 1) // 3, pairs // 3, 0])
         self.set("ssm.", conv_kernel=4, state_size=size, inner_size=inner)
         self.set("ssm.", group_count=self.KEY_HEADS, time_step_rank=heads)
         self._matrix(block + "attn_qkv", width, channels)
