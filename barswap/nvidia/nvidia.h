@@ -24,8 +24,8 @@ struct DeviceNode {
 // (mode 0600); the caller hands it to the die's worker with chown.
 DeviceNode attach_die(const Survey& survey, std::uint32_t die);
 
-// Unbinds nvidia from a die, which must be mapped or hold the slot. Refuses while a process has
-// the die open, since the kernel would wait for ever.
+// Unbinds nvidia from a die, which must be mapped or hold the slot. Refuses while any process has
+// the driver open: if that were for this die, the kernel would wait for ever.
 void detach_die(const SurveyedDie& die);
 
 // Unloads the nvidia modules, unless they still drive a GPU.
@@ -33,5 +33,8 @@ void unload_idle_nvidia();
 
 // "470.256.02", or empty if nvidia is not loaded. Needs no privilege.
 std::string loaded_nvidia_version();
+
+// The version that attach_die() would load, or empty if there is none. Needs no privilege.
+std::string installed_nvidia_version();
 
 }  // namespace diemux::barswap

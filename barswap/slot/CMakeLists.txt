@@ -1,1 +1,1 @@
-diemux_library(diemux_slot)
+diemux_library(diemux_slot PRIVATE barswap)

@@ -1,1 +1,1 @@
-diemux_library(diemux_rig_state PUBLIC diemux_topology)
+diemux_library(diemux_rig_state PUBLIC diemux_topology PRIVATE diemux_linux diemux_posix)

@@ -1,0 +1,145 @@
+#include "barswap/state/rig_state.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "barswap/kernel/text_files.h"
+#include "barswap/posix/fd.h"
+#include "barswap/topology/board.h"
+
+namespace diemux::barswap {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A file is this line, then one "key=value" a line. Unknown keys are ignored.
+constexpr std::string_view kHeader = "diemux-rig-state 1";
+constexpr const char* kLayoutFile = "layout";
+constexpr const char* kOverlapFile = "overlap";
+constexpr const char* kStepFile = "risky-step";
+
+using Record = std::map<std::string, std::string>;
+
+[[noreturn]] void throw_damaged(const fs::path& path) {
+  throw std::runtime_error(path.string() +
+                           " is damaged, or from a newer diemux. Delete it to start afresh");
+}
+
+std::optional<Record> read_record(const fs::path& path) {
+  const std::optional<std::string> text = read_text(path);
+  if (!text) return std::nullopt;
+  const std::vector<std::string_view> lines = split(*text, '\n');
+  if (lines.empty() || lines[0] != kHeader) throw_damaged(path);
+  Record record;
+  for (std::size_t i = 1; i < lines.size(); ++i) {
+    const std::size_t equals = lines[i].find('=');
+    if (equals == std::string_view::npos) throw_damaged(path);
+    record[std::string(lines[i].substr(0, equals))] = lines[i].substr(equals + 1);
+  }
+  return record;
+}
+
+bool sync_directory(const fs::path& path) {
+  const posix::Fd directory(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return directory && ::fsync(directory.get()) == 0;
+}
+
+void write_record(const fs::path& path, const Record& record) {
+  std::string text = fmt::format("{}\n", kHeader);
+  for (auto [key, value] : record) {
+    std::replace(value.begin(), value.end(), '\n', ' ');
+    text += fmt::format("{}={}\n", key, value);
+  }
+  const fs::path directory = path.parent_path();
+  if (fs::create_directories(directory)) sync_directory(directory / "..");
+  const fs::path partial = fmt::format("{}.{}", path.string(), ::getpid());
+  const posix::Fd file(
+      ::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644));
+  if (!file || ::write(file.get(), text.data(), text.size()) != std::ssize(text) ||
+      ::fsync(file.get()) != 0 || ::rename(partial.c_str(), path.c_str()) != 0 ||
+      !sync_directory(directory)) {
+    const int error = errno;
+    ::unlink(partial.c_str());
+    throw std::system_error(error, std::generic_category(), "cannot save " + path.string());
+  }
+}
+
+std::string boot_id() {
+  return read_text("/proc/sys/kernel/random/boot_id").value_or("");
+}
+
+fs::path default_directory() {
+  const char* chosen = std::getenv("DIEMUX_STATE_DIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/lib/diemux";
+}
+
+}  // namespace
+
+RigState::RigState() : directory_(default_directory()) {}
+
+std::optional<LayoutChoice> RigState::layout_choice() const {
+  const fs::path path = directory_ / kLayoutFile;
+  std::optional<Record> record = read_record(path);
+  if (!record) return std::nullopt;
+  LayoutChoice choice{.layout = (*record)["layout"],
+                      .slot = (*record)["slot"],
+                      .low_range = (*record)["low-range"],
+                      .device_id = (*record)["device-id"]};
+  if (choice.layout != "swap" && choice.layout != "shrink") throw_damaged(path);
+  for (const std::string_view word : split((*record)["cards"], ',')) {
+    const auto card = parse_number(word);
+    if (!card || *card > UINT32_MAX) throw_damaged(path);
+    choice.cards.push_back(static_cast<std::uint32_t>(*card));
+  }
+  return choice;
+}
+
+void RigState::save_layout_choice(const LayoutChoice& choice) const {
+  write_record(directory_ / kLayoutFile,
+               {{"layout", choice.layout},
+                {"cards", fmt::format("{}", fmt::join(choice.cards, ","))},
+                {"slot", choice.slot},
+                {"low-range", choice.low_range},
+                {"device-id", choice.device_id}});
+}
+
+std::optional<bool> RigState::overlap_verdict(const std::string& fingerprint) const {
+  std::optional<Record> record = read_record(directory_ / kOverlapFile);
+  if (!record || (*record)["rig"] != fingerprint) return std::nullopt;
+  return (*record)["passed"] == "yes";
+}
+
+void RigState::save_overlap_verdict(const std::string& fingerprint, bool passed) const {
+  write_record(directory_ / kOverlapFile,
+               {{"rig", fingerprint}, {"passed", passed ? "yes" : "no"}});
+}
+
+std::optional<UnfinishedStep> RigState::unfinished_step() const {
+  std::optional<Record> record = read_record(directory_ / kStepFile);
+  if (!record) return std::nullopt;
+  return UnfinishedStep{(*record)["step"], (*record)["boot"] != boot_id()};
+}
+
+std::string rig_fingerprint(const Survey& survey) {
+  std::string fingerprint = name_of(survey.layout);
+  for (const SurveyedDie& die : survey.dies) {
+    if (die.mapped || die.swappable) fingerprint += " " + die.address;
+  }
+  return fingerprint;
+}
+
+RiskyStep::RiskyStep(const RigState& state, const std::string& description)
+    : note_(state.directory_ / kStepFile) {
+  write_record(note_, {{"step", description}, {"boot", boot_id()}});
+}
+
+RiskyStep::~RiskyStep() {
+  ::unlink(note_.c_str());
+  sync_directory(note_.parent_path());
+}
+
+}  // namespace diemux::barswap
