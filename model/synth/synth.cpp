@@ -26,7 +26,9 @@ struct Distribution {
 Distribution distribution_of(const layout::Weight& weight, std::uint32_t layers) {
   const std::string& kind = weight.kind;
   if (kind == "token_embd.weight") return {0, 1};
-  if (kind.ends_with("norm.weight")) return {1, 0.1F};
+  // Random K-quant blocks shift whole groups of weights. Norms of either sign keep the embedding's
+  // shifts from lining up with those of the matrices, which would triple the activations.
+  if (kind.ends_with("norm.weight")) return {0, 1};
   if (kind == "ssm_a") return {-0.3F, 0.15F};  // Uniform, so always negative: the state decays.
   if (kind == "ssm_dt.bias") return {-1, 0.5F};
   if (kind.ends_with(".bias")) return {0, 0.2F};
