@@ -6,7 +6,6 @@
 // offset where that lies and which multiple of the scale centres random codes on zero.
 // The code is inline so that the CPU backend can compile it for each instruction set.
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -33,11 +32,20 @@ inline float load_half(const std::uint8_t* bytes) {
   return half_to_float(load<std::uint16_t>(bytes));
 }
 
+// Calls body(i) for i below kCount. Left to itself, GCC unrolls so short a loop, and then fails to
+// vectorize it.
+template <int kCount, typename Body>
+void for_each(Body body) {
+#pragma GCC ivdep
+#pragma GCC unroll 1
+  for (int i = 0; i < kCount; ++i) body(i);
+}
+
 // 16 bytes hold 32 codes: the first 16 in the low nibbles, the rest in the high ones.
 template <typename Weight>
 void decode_nibbles(In codes, Out out, Weight weight) {
-  for (int i = 0; i < 16; ++i) out[i] = weight(codes[i] & 15, i);
-  for (int i = 0; i < 16; ++i) out[i + 16] = weight(codes[i] >> 4, i + 16);
+  for_each<16>([&](int i) { out[i] = weight(codes[i] & 15, i); });
+  for_each<16>([&](int i) { out[i + 16] = weight(codes[i] >> 4, i + 16); });
 }
 
 // Q2_K and Q3_K: the 2-bit code of weight `i` of the `group`th 16.
@@ -49,17 +57,19 @@ inline int two_bit_code(In codes, int group, int i) {
 template <typename HighBit>
 void decode_k_nibbles(In in, In codes, Out out, HighBit high_bit) {
   const In packed = in + 4;
+  const float unit = load_half(in);
+  const float minimum_unit = load_half(in + 2);
   for (int group = 0; group < 8; ++group) {
     const int scale_code =
         group < 4 ? packed[group] & 63 : (packed[group + 4] & 15) | (packed[group - 4] >> 6 << 4);
     const int minimum_code =
         group < 4 ? packed[group + 4] & 63 : (packed[group + 4] >> 4) | (packed[group] >> 6 << 4);
-    const float scale = load_half(in) * scale_code;
-    const float minimum = load_half(in + 2) * minimum_code;
-    for (int i = 0; i < 32; ++i) {
+    const float scale = unit * scale_code;
+    const float minimum = minimum_unit * minimum_code;
+    for_each<32>([&](int i) {
       const int low = (codes[group / 2 * 32 + i] >> (group % 2 * 4)) & 15;
       out[group * 32 + i] = scale * (low | high_bit(group, i) << 4) - minimum;
-    }
+    });
   }
 }
 
@@ -86,7 +96,7 @@ struct Block<QuantType::kQ8_0> {
   static constexpr int kScaleAt = 0;
   static void decode(In in, Out out) {
     const float scale = load_half(in);
-    for (int i = 0; i < 32; ++i) out[i] = scale * static_cast<std::int8_t>(in[2 + i]);
+    for_each<32>([&](int i) { out[i] = scale * static_cast<std::int8_t>(in[2 + i]); });
   }
 };
 
@@ -145,12 +155,14 @@ struct Block<QuantType::kQ2_K> {
   static constexpr int kOffsetAt = 82;
   static constexpr float kCentringOffset = 1.5F;
   static void decode(In in, Out out) {
+    const float unit = load_half(in + kScaleAt);
+    const float minimum_unit = load_half(in + kOffsetAt);
     for (int group = 0; group < 16; ++group) {
-      const float scale = load_half(in + kScaleAt) * (in[group] & 15);
-      const float minimum = load_half(in + kOffsetAt) * (in[group] >> 4);
-      for (int i = 0; i < 16; ++i) {
+      const float scale = unit * (in[group] & 15);
+      const float minimum = minimum_unit * (in[group] >> 4);
+      for_each<16>([&](int i) {
         out[group * 16 + i] = scale * two_bit_code(in + 16, group, i) - minimum;
-      }
+      });
     }
   }
 };
@@ -160,14 +172,15 @@ template <>
 struct Block<QuantType::kQ3_K> {
   static constexpr int kScaleAt = 108;
   static void decode(In in, Out out) {
+    const float unit = load_half(in + kScaleAt);
     for (int group = 0; group < 16; ++group) {
       const int scale_low = (in[96 + group % 8] >> (group / 8 * 4)) & 15;
       const int scale_high = (in[104 + group % 4] >> (group / 4 * 2)) & 3;
-      const float scale = load_half(in + kScaleAt) * ((scale_low | scale_high << 4) - 32);
-      for (int i = 0; i < 16; ++i) {
+      const float scale = unit * ((scale_low | scale_high << 4) - 32);
+      for_each<16>([&](int i) {
         const int high = (in[group % 2 * 16 + i] >> (group / 2)) & 1;
         out[group * 16 + i] = scale * ((two_bit_code(in + 32, group, i) | high << 2) - 4);
-      }
+      });
     }
   }
 };
@@ -197,12 +210,13 @@ template <>
 struct Block<QuantType::kQ6_K> {
   static constexpr int kScaleAt = 208;
   static void decode(In in, Out out) {
+    const float unit = load_half(in + kScaleAt);
     for (int group = 0; group < 16; ++group) {
-      const float scale = load_half(in + kScaleAt) * static_cast<std::int8_t>(in[192 + group]);
-      for (int i = 0; i < 16; ++i) {
+      const float scale = unit * static_cast<std::int8_t>(in[192 + group]);
+      for_each<16>([&](int i) {
         const int low = (in[group / 8 * 64 + group % 4 * 16 + i] >> (group % 8 / 4 * 4)) & 15;
         out[group * 16 + i] = scale * ((low | two_bit_code(in + 128, group, i) << 4) - 32);
-      }
+      });
     }
   }
 };
@@ -212,15 +226,17 @@ template <>
 struct Block<QuantType::kIQ3_XXS> {
   static constexpr int kScaleAt = 0;
   static void decode(In in, Out out) {
+    const float unit = load_half(in);
     for (int eight = 0; eight < 32; ++eight) {
       const auto word = load<std::uint32_t>(in + 66 + eight / 4 * 4);
-      const float scale = load_half(in) * (0.5F + static_cast<float>(word >> 28)) * 0.5F;
+      const float scale = unit * (0.5F + static_cast<float>(word >> 28)) * 0.5F;
       std::uint32_t signs = (word >> (eight % 4 * 7)) & 127;
-      signs |= (std::popcount(signs) & 1) << 7;  // The eighth makes the count even.
-      for (int i = 0; i < 8; ++i) {
-        const int magnitude = (kIq3Grid[in[2 + eight * 2 + i / 4]] >> (i % 4 * 8)) & 255;
-        out[eight * 8 + i] = scale * ((signs >> i & 1) != 0 ? -magnitude : magnitude);
-      }
+      signs |= __builtin_parity(signs) << 7;  // The eighth makes the count even.
+      const std::uint32_t points[2] = {kIq3Grid[in[2 + eight * 2]], kIq3Grid[in[3 + eight * 2]]};
+      const auto* magnitudes = reinterpret_cast<const std::uint8_t*>(points);
+      for_each<8>([&](int i) {
+        out[eight * 8 + i] = scale * (magnitudes[i] * (1 - 2 * static_cast<int>(signs >> i & 1)));
+      });
     }
   }
 };
@@ -239,10 +255,11 @@ template <>
 struct Block<QuantType::kIQ4_XS> {
   static constexpr int kScaleAt = 0;
   static void decode(In in, Out out) {
+    const float unit = load_half(in);
     for (int group = 0; group < 8; ++group) {
       const int scale_low = (in[4 + group / 2] >> (group % 2 * 4)) & 15;
       const int scale_high = (load<std::uint16_t>(in + 2) >> (group * 2)) & 3;
-      const float scale = load_half(in) * ((scale_low | scale_high << 4) - 32);
+      const float scale = unit * ((scale_low | scale_high << 4) - 32);
       decode_nibbles(in + 8 + group * 16, out + group * 32,
                      [=](int code, int) { return scale * kIq4Levels[code]; });
     }
