@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "daemon/cli/command.h"
+#include "daemon/launch/options.h"
 
 namespace diemux::cli {
 namespace {
@@ -69,6 +70,9 @@ int main(int argc, char** argv) {
   try {
     return diemux::cli::run(argc, argv);
   } catch (const diemux::cli::UsageError& error) {
+    std::cerr << "diemux: " << error.what() << '\n';
+    return diemux::cli::kExitUsage;
+  } catch (const diemux::launch::OptionError& error) {
     std::cerr << "diemux: " << error.what() << '\n';
     return diemux::cli::kExitUsage;
   } catch (const std::exception& error) {

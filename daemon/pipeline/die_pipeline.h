@@ -2,16 +2,16 @@
 
 // A model on real workers.
 
+#include <array>
 #include <atomic>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "daemon/pipeline/finish_predictor.h"
 #include "daemon/pipeline/flow.h"
 #include "daemon/pipeline/group.h"
+#include "daemon/pipeline/loader.h"
 #include "daemon/pipeline/pipeline.h"
 #include "daemon/pipeline/rig.h"
 #include "model/arch/model.h"
@@ -19,12 +19,11 @@
 
 namespace diemux::pipeline {
 
-// Called at least twice a second, with 0 bytes done while the dies start. Throw to cancel: the
-// dies are freed, and the exception reaches the constructor's caller.
-using OnLoadProgress = std::function<void(std::uint64_t done_bytes, std::uint64_t total_bytes)>;
+inline constexpr std::uint32_t kMaxDepth = 64;
 
 struct PipelineOptions {
-  std::uint32_t depth = 0;  // The most steps in flight; 0 is one more than there are dies.
+  // The most steps in flight, up to kMaxDepth; 0 is one more than there are dies.
+  std::uint32_t depth = 0;
   bool has_logits = false;
   bool graphs = true;
   OnLoadProgress on_progress;
@@ -76,25 +75,18 @@ class DiePipeline final : public Pipeline {
 
  private:
   struct Step {
-    kernels::RowKind kind = kernels::RowKind::kDecode;
-    std::uint32_t row_count = 0;
-    std::uint32_t output_count = 0;
-    std::uint32_t control_bytes = 0;
-    std::uint64_t extra_bytes = 0;
     Time submitted;
-    std::array<std::uint32_t, kernels::kMaxStages> calls{};  // The number of its call at each stage.
-    std::optional<std::uint32_t> failed_stage;
-    kernels::StepStatus status = kernels::StepStatus::kOk;
+    std::array<std::uint32_t, kernels::kMaxStages> calls{};  // Its call's number at each stage.
   };
 
   // What is known of one stage.
   struct Watch {
     FinishPredictor predictor;
     std::array<Duration, 2> patience{};  // For a step of each RowKind.
-    Time last_finish;
-    std::optional<Time> started;  // Its oldest unfinished step, once the worker has launched that.
-    Time last_miss;               // When that step was last seen unfinished.
-    Time next_check;
+    // Of its oldest unfinished step:
+    Time since;             // when the die could start on it,
+    bool launched = false;  // whether `since` allows for the launch yet,
+    Time last_miss;         // and when it was last seen unfinished.
     std::vector<double> profile;
     std::uint64_t allocated_bytes = 0;
     std::atomic<std::uint64_t> launches = 0;
@@ -104,16 +96,21 @@ class DiePipeline final : public Pipeline {
   };
 
   Step& step(std::uint32_t number) { return steps_[number % steps_.size()]; }
+  const kernels::StepControl& control(std::uint32_t number) const;
+  void load(const plan::Plan& plan, const PipelineOptions& options);
   void advance();
+  void note_launch(std::uint32_t stage);
   void collect(std::uint32_t stage, Time now);
+  void trace_step(std::uint32_t stage, std::uint32_t number, Time start, Time end);
   void dispatch(std::uint32_t stage);
   void run_profiled(std::uint32_t stage);
-  void count_launch(std::uint32_t stage, const Step& step);
+  void count_launch(std::uint32_t stage, std::uint32_t number);
   Time watch_over(std::uint32_t stage, Time now);
   StepResult take_result();
 
   std::vector<arch::Stage> stages_;
   kernels::RingShape shape_;
+  kernels::RingLayout layout_;
   Group group_;
   kernels::StepWriter writer_;
   kernels::StepReader reader_;
@@ -122,8 +119,5 @@ class DiePipeline final : public Pipeline {
   std::vector<Watch> watches_;
   std::string failure_;
 };
-
-// Progress on stderr: a bar on a terminal, otherwise a line every few seconds.
-OnLoadProgress load_progress_on_stderr();
 
 }  // namespace diemux::pipeline

@@ -29,25 +29,37 @@ class Member final : public worker::RemoteDie {
 
   std::uint32_t index() const { return index_; }
 
+  // Like post(), for a call that leaves the die with work to do.
+  std::uint32_t post_work(const worker::Call& call);
   // Sends what is posted, in one visit, and does not wait.
   void visit(std::uint32_t urgency = 1);
   // Says that this die's visit comes next, so that the swap can happen beforehand.
   void expect_visit();
-  void await(std::uint32_t number) override;
+  void await(std::uint32_t number) override { await(number, {}); }
+  // `poll` is called a few times a second, and may throw to give up.
+  void await(std::uint32_t number, const std::function<void()>& poll);
+  // For whoever waits for the mark of call `number`, on which the die has been at work `since`.
+  // Once that is far longer than `expected`, a visit fetches any error. Past `patience`, it throws.
+  void chase(std::uint32_t number, protocol::Time since, protocol::Duration expected = {});
 
   // How long a visit, or a wait for the die, may take from now on. At first, the rig's die_timeout.
   protocol::Duration patience;
 
-  using RemoteDie::fail;
-  [[noreturn]] void fail_as_hung() const;
+  using RemoteDie::label;
 
  private:
   void send() override { visit(); }
   void enqueue(const worker::Call& call) override;
+  bool has_made(std::uint32_t number) const;
+  // How long the die has had for a call, leaving out any wait for the slot. Throws past `patience`.
+  protocol::Duration time_taken(std::uint32_t number, protocol::Time since);
 
   Group& group_;
   std::uint32_t index_;
   std::optional<protocol::Bell> doorbell_;
+  bool posted_work_ = false;
+  protocol::Time last_seen_without_slot_;
+  protocol::Time next_check_;
 };
 
 // One thread uses a group; only wake() may be called from others.
@@ -58,9 +70,9 @@ class Group {
   // Returns when the owner has retired the workers.
   ~Group();
 
-  // Creates the die's context. Comes before any other call to it; await() the result.
-  std::uint32_t start_opening(std::uint32_t member, const worker::call::Open& options = {});
-  // Opens every die. `poll` is called a few times a second, and may throw to give up.
+  // Creates a die's context, which comes before any other call to it.
+  void open(std::uint32_t member, const worker::call::Open& options = {});
+  // The same for every die, all at once where there is no slot. For `poll`, see Member::await().
   void open_all(const worker::call::Open& options = {}, const std::function<void()>& poll = {});
 
   std::uint32_t size() const { return static_cast<std::uint32_t>(members_.size()); }
@@ -71,14 +83,19 @@ class Group {
   // With this off, a visit that queues work lasts until the die has done it. At first, the rig's.
   bool overlap;
 
-  // Sleeps until a worker replies, the deadline passes or wake() is called; true for the last.
-  // Throws kernels::DieError if any die has failed.
+  // Sleeps until a worker replies, the deadline passes or, if `wakeable`, wake() is called; true
+  // for the last. Throws kernels::DieError if any die has failed.
   bool sleep_until(protocol::Time deadline, bool wakeable = false);
+  void throw_if_failed();
+  // Makes `message` the group's failure, unless it has one, and throws that.
+  [[noreturn]] void fail(const std::string& message);
   void wake() const { wakeup_.ring(); }
 
  private:
   friend class Member;
   Group(Rig& rig, std::span<const std::uint32_t> dies, std::vector<posix::Fd> descriptors);
+  void open(std::uint32_t first, std::uint32_t end, const worker::call::Open& options,
+            const std::function<void()>& poll);
   void hear_owner();
 
   Rig& rig_;
@@ -88,7 +105,7 @@ class Group {
   protocol::Bell replies_;
   protocol::Bell wakeup_;
   std::vector<std::unique_ptr<Member>> members_;
-  std::optional<protocol::DieLost> lost_;
+  std::string failure_;
 };
 
 }  // namespace diemux::pipeline

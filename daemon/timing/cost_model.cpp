@@ -100,12 +100,15 @@ std::uint64_t hand_off_bytes(const kernels::Program& program, std::span<const Sp
   return crossings * rows * program.buffer_widths[kernels::kResidual] * sizeof(float);
 }
 
+double work_seconds(const Work& work, const DieSpeeds& speeds) {
+  return std::max(work.bytes() / speeds.memory_bytes_per_s, work.flops / speeds.flops_per_s);
+}
+
 double step_seconds(const kernels::Program& program, std::span<const Span> spans,
                     const DieSpeeds& speeds) {
   double seconds = static_cast<double>(hand_off_bytes(program, spans)) / speeds.link_bytes_per_s;
   for (const kernels::Operation& operation : program.operations) {
-    const Work work = operation_work(program, operation, spans);
-    seconds += std::max(work.bytes() / speeds.memory_bytes_per_s, work.flops / speeds.flops_per_s);
+    seconds += work_seconds(operation_work(program, operation, spans), speeds);
   }
   return seconds;
 }

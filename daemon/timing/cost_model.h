@@ -36,8 +36,10 @@ Work operation_work(const kernels::Program& program, const kernels::Operation& o
 // The residual rows that a stage reads from the host and writes back.
 std::uint64_t hand_off_bytes(const kernels::Program& program, std::span<const kernels::Span> spans);
 
-// Each operation takes as long as its bytes or its arithmetic, whichever is slower. The hand-offs
-// cross the link before and after, overlapping nothing.
+// As long as the bytes or the arithmetic take, whichever is slower.
+double work_seconds(const Work& work, const DieSpeeds& speeds = {});
+
+// The operations in turn. The hand-offs cross the link before and after, overlapping nothing.
 double step_seconds(const kernels::Program& program, std::span<const kernels::Span> spans,
                     const DieSpeeds& speeds = {});
 

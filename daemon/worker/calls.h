@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string>
 #include <variant>
 
+#include "kernels/die/die.h"
 #include "kernels/ops/program.h"
 #include "kernels/ops/step.h"
 
@@ -68,6 +68,9 @@ struct InfoReply {
   std::uint64_t free_bytes;
   std::uint64_t allocated_bytes;
 };
+
+InfoReply to_reply(const kernels::DieInfo& info);
+kernels::DieInfo from_reply(const InfoReply& reply);
 
 inline constexpr std::size_t kPayloadBytes = 512 << 10;  // Some 5,000 operations.
 

@@ -41,7 +41,7 @@ class RemoteDie : public kernels::Die {
   void write_pattern(const kernels::Lease& lease, std::uint64_t bytes, std::uint32_t seed) override;
   std::uint64_t count_pattern_errors(const kernels::Lease& lease, std::uint32_t seed) override;
 
-  // Starts load() without waiting for it; await() its number.
+  // Starts load() without waiting for it, and returns the call's number.
   std::uint32_t post_load(const kernels::Program& program, std::byte* ring,
                           const kernels::RingLayout& layout);
 
@@ -52,6 +52,7 @@ class RemoteDie : public kernels::Die {
 
   // Lets the worker see what is posted. Returns the number of the last call.
   std::uint32_t publish();
+  const std::string& label() const { return label_; }
   [[noreturn]] void fail(const std::string& cause) const;
 
   // Publishes, and wakes the worker.

@@ -1,0 +1,164 @@
+#include "daemon/launch/launch.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "barswap/nvidia/nvidia.h"
+#include "barswap/slot/sim_slot.h"
+#include "barswap/slot/swap_slot.h"
+#include "daemon/launch/choose_rig.h"
+#include "daemon/owner/model_folders.h"
+#include "daemon/owner/owner.h"
+#include "daemon/worker/worker.h"
+
+namespace diemux::launch {
+namespace {
+
+using barswap::RigKind;
+using pipeline::Backend;
+using pipeline::RigInfo;
+using worker::Fault;
+
+constexpr int kExitUsage = 2;
+constexpr const char* kCudaCache = "/var/cache/diemux/cuda";
+
+std::vector<Fault> parse_faults(const RigOptions& options, const RigInfo& rig) {
+  std::vector<Fault> faults;
+  for (const std::string& text : options.sim_faults) {
+    try {
+      faults.push_back(worker::parse_fault(text));
+    } catch (const std::invalid_argument& error) {
+      throw OptionError(fmt::format("--sim-fault {}: {}", text, error.what()));
+    }
+  }
+  if (!faults.empty() && rig.kind != RigKind::kSim) throw OptionError("--sim-fault needs --rig sim");
+  return faults;
+}
+
+std::unique_ptr<barswap::Slot> open_slot(const RigOptions& options, const RigInfo& rig,
+                                         const std::vector<Fault>& faults) {
+  if (rig.kind == RigKind::kSwap) return barswap::SwapSlot::open();
+  if (rig.kind == RigKind::kMapped) return std::make_unique<barswap::MappedSlot>(protocol::kMaxDies);
+  barswap::SimSlotOptions sim{protocol::kMaxDies, std::chrono::microseconds(options.sim_swap_us)};
+  for (const Fault& fault : faults) {
+    if (fault.kind == worker::FaultKind::kSwapFail) sim.failure = {fault.die, fault.step - 1};
+  }
+  return std::make_unique<barswap::SimSlot>(sim);
+}
+
+worker::Settings worker_settings(const RigOptions& options, const RigInfo& rig,
+                                 const std::vector<Fault>& faults, std::uint32_t die) {
+  const bool own_gpu = rig.backend == Backend::kCuda && rig.kind != RigKind::kSim;
+  worker::Settings settings{.backend = rig.backend,
+                            .bus_id = own_gpu ? rig.die(die).address : rig.shared_gpu,
+                            .confined = rig.kind == RigKind::kSwap,
+                            .simulated = !own_gpu && rig.kind != RigKind::kSwap,
+                            .memory_bytes = rig.die(die).free_bytes,
+                            .threads = options.threads};
+  std::copy_if(faults.begin(), faults.end(), std::back_inserter(settings.faults),
+               [die](const Fault& fault) { return fault.die == die; });
+  return settings;
+}
+
+// What root's GPU workers need that their account lacks on an ordinary board.
+void equip_for_cuda(owner::Account& account) {
+  struct stat node {};
+  if (stat("/dev/nvidiactl", &node) == 0 && node.st_gid != 0) account.groups.push_back(node.st_gid);
+  // The driver keeps what it compiles for newer GPUs under $HOME, which is root's. Without a cache
+  // every start is slower, and nothing worse.
+  std::error_code no_cache;
+  std::filesystem::create_directories(kCudaCache, no_cache);
+  if (lchown(kCudaCache, account.uid, account.gid) == 0) setenv("CUDA_CACHE_PATH", kCudaCache, 0);
+}
+
+void prepare_gpus(owner::Setup& setup, const RigInfo& rig, const barswap::Survey& survey) {
+  if (rig.backend != Backend::kCuda || !setup.worker_account) return;
+  setup.guard_dies = rig.kind == RigKind::kSwap;
+  if (!setup.guard_dies) equip_for_cuda(*setup.worker_account);
+  if (rig.kind == RigKind::kSim || barswap::judge_rig(survey).dies.empty()) return;
+  setup.attach = [&survey](std::uint32_t die) { return barswap::attach_die(survey, die).path; };
+}
+
+std::function<posix::Fd(const std::string&)> model_opener(const Grants& grants) {
+  std::vector<std::string> files;
+  for (const std::string& model : grants.models) {
+    if (hub::is_hub_name(model)) continue;
+    for (const std::string& shard : gguf::shard_paths(model)) files.push_back(shard);
+  }
+  return [files, &grants](const std::string& path) {
+    if (std::find(files.begin(), files.end(), path) != files.end()) return gguf::open_shard(path);
+    return owner::open_in_model_folders(grants.model_folders, path);
+  };
+}
+
+std::optional<gguf::Folder> open_cache_if_needed(const Grants& grants,
+                                                 const std::optional<owner::Account>& account) {
+  if (std::none_of(grants.models.begin(), grants.models.end(), hub::is_hub_name)) return {};
+  if (!account) return hub::open_cache(hub::default_cache_path());
+  return hub::open_cache(hub::default_cache_path(), hub::CacheOwner{account->uid, account->gid});
+}
+
+posix::Fd open_trace_file(const RigOptions& options) {
+  if (options.trace.empty()) {
+    if (options.trace_ops) throw OptionError("--trace-ops needs --trace FILE");
+    return {};
+  }
+  posix::Fd file(open(options.trace.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file || lseek(file.get(), 0, SEEK_SET) != 0) {
+    posix::throw_errno(fmt::format("cannot write the trace to the file {}", options.trace));
+  }
+  return file;
+}
+
+}  // namespace
+
+int run_server(const RigOptions& options, const Grants& grants,
+               const std::function<int(Session&)>& server) {
+  const barswap::Survey survey = barswap::survey_machine();
+  const RigInfo info = choose_rig(options, survey);
+  if (!info.refusal.empty()) throw std::runtime_error(info.refusal);
+  const std::vector<Fault> faults = parse_faults(options, info);
+  posix::Fd trace_file = open_trace_file(options);
+  spdlog::info("rig {}, backend {}: {}", pipeline::name_of(info.kind), pipeline::name_of(info.backend),
+               info.reason);
+  if (!info.overlap_proven) spdlog::info("overlap is off until `diemux swap-test` has passed it");
+
+  owner::Setup setup{.slot = open_slot(options, info, faults),
+                     .one_die_reason = info.die_limit_reason,
+                     .server_account = owner::service_account(),
+                     .worker_account = owner::service_account(),
+                     .socket_path = grants.socket_path,
+                     .socket_group = grants.socket_group,
+                     .listen = grants.listen,
+                     .open_model = model_opener(grants)};
+  for (const pipeline::RigDie& die : info.dies) setup.dies.push_back(die.index);
+  prepare_gpus(setup, info, survey);
+  std::optional<gguf::Folder> cache = open_cache_if_needed(grants, setup.server_account);
+
+  setup.worker = [&](protocol::WorkerStart start) {
+    const worker::Settings settings = worker_settings(options, info, faults, start.die);
+    return worker::run(std::move(start), settings);
+  };
+  setup.server = [&](protocol::ServerStart start) {
+    pipeline::Rig rig(
+        info, std::move(start),
+        trace_file ? std::make_unique<pipeline::Trace>(std::move(trace_file), options.trace_ops)
+                   : nullptr);
+    Session session(rig, std::move(cache));
+    try {
+      return server(session);
+    } catch (const OptionError& error) {
+      fmt::print(stderr, "diemux: {}\n", error.what());
+      return kExitUsage;
+    }
+  };
+  return owner::run(std::move(setup));
+}
+
+}  // namespace diemux::launch

@@ -1,0 +1,100 @@
+#pragma once
+
+// Decides who holds the slot, and keeps the slot rule. It touches the world only through the Slot
+// and the Workers that it is given, so tests run it against fakes.
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "barswap/slot/slot.h"
+#include "daemon/protocol/bulletin.h"
+#include "daemon/protocol/clock.h"
+#include "daemon/protocol/records.h"
+
+namespace diemux::owner {
+
+using protocol::Time;
+
+// Each call returns within a deadline of its own.
+class Workers {
+ public:
+  virtual ~Workers() = default;
+
+  virtual Time now() const = 0;
+  // True once none of the worker's threads runs.
+  virtual bool pause(std::uint32_t die) = 0;
+  // Resumes the worker and starts its visit. Throws if the die cannot be made ready.
+  virtual void grant(std::uint32_t die) = 0;
+  // Has the worker exit, or kills it, and lets the driver clean up. False if it will not die.
+  virtual bool end(std::uint32_t die, bool ask_first) = 0;
+  // Gives up on a worker whose die cannot get the slot.
+  virtual void abandon(std::uint32_t die) = 0;
+  // Tells the server.
+  virtual void report_lost(std::uint32_t die, const std::string& cause) = 0;
+};
+
+class Arbiter {
+ public:
+  // How long a visit may still last once its die is to be retired.
+  static constexpr protocol::Duration kLastVisit = std::chrono::seconds(5);
+
+  Arbiter(barswap::Slot& slot, Workers& workers, protocol::Bulletin& bulletin);
+
+  // A new worker, which has made no device call.
+  void add(std::uint32_t die);
+  bool has_worker(std::uint32_t die) const { return dies_[die].present; }
+
+  void request(const protocol::VisitRequest& request);
+  // False if the worker had no visit to end.
+  bool release(std::uint32_t die, std::uint32_t calls);
+  // The worker died or broke the protocol. It is reported, then retired.
+  void lose(std::uint32_t die, const std::string& cause);
+  void retire(std::uint32_t die);
+
+  // Does all that can be done now. Returns when it must be called again at the latest.
+  Time advance();
+
+  // Not empty once a worker that would not die has taken the slot for good.
+  const std::string& pinned_reason() const { return pinned_reason_; }
+
+ private:
+  struct Die {
+    bool present = false;
+    bool touched = false;  // Its worker may have called the driver.
+    bool paused = false;
+    bool retiring = false;
+    std::uint32_t calls_sent = 0;
+    std::uint32_t calls_made = 0;
+    std::uint32_t urgency = 0;
+    protocol::Duration patience{0};
+    Time since;
+
+    bool has_calls() const { return !protocol::reached(calls_made, calls_sent); }
+  };
+  struct Visit {
+    std::uint32_t die;
+    Time start;
+    Time deadline;
+  };
+
+  std::optional<std::uint32_t> choose() const;
+  void serve(std::uint32_t die);
+  void move_slot(std::uint32_t die);
+  void pause(std::uint32_t die);
+  void end(std::uint32_t die, bool ask_first);
+  void abandon(std::uint32_t die, const std::string& cause);
+  void end_visit();
+  void record(protocol::SlotEvent::Kind kind, std::uint32_t die, Time start, Time end);
+
+  barswap::Slot& slot_;
+  Workers& workers_;
+  protocol::Bulletin& bulletin_;
+  std::array<Die, protocol::kMaxDies> dies_;
+  std::optional<Visit> visit_;
+  std::optional<std::uint32_t> expected_;
+  std::string pinned_reason_;
+};
+
+}  // namespace diemux::owner

@@ -1,0 +1,32 @@
+#pragma once
+
+// On a swapped rig, a worker must reach no die but its own, and the driver must clean up after it
+// only while that die holds the slot.
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "barswap/posix/fd.h"
+#include "daemon/owner/account.h"
+
+namespace diemux::owner {
+
+// cuInit starts every die whose node it can open, so each die's worker is a user of its own. The
+// ids lie above those of people and services, and below those that containers are given.
+inline constexpr uid_t kFirstConfinedUid = 90000;
+
+// Throws if a real account has the id.
+Account confined_account(std::uint32_t die);
+
+// Leaves a device node to one user.
+void hand_over_node(const std::string& path, uid_t uid);
+
+// Copies of the process's descriptors whose path starts with `prefix`. While they stay open, the
+// process's death does not close the files.
+std::vector<posix::Fd> copy_descriptors(pid_t pid, std::string_view prefix);
+
+}  // namespace diemux::owner

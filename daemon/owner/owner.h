@@ -1,0 +1,50 @@
+#pragma once
+
+// The one process that may be root. It has one thread, and reads only the records of
+// daemon/protocol.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "barswap/slot/slot.h"
+#include "daemon/owner/account.h"
+#include "daemon/protocol/roles.h"
+
+namespace diemux::owner {
+
+struct Setup {
+  std::unique_ptr<barswap::Slot> slot;
+  std::vector<std::uint32_t> dies;  // Those that may have a worker.
+  std::string one_die_reason;       // If not empty, why only one die may ever have one.
+
+  // Binds a die's driver and returns its device node. Called before a new worker's first device
+  // call, while the die holds the slot. May be empty.
+  std::function<std::string(std::uint32_t die)> attach;
+  // The dies are real and swapped. Each worker is then confined to its node, and is never killed
+  // out of the slot, not even when the owner dies.
+  bool guard_dies = false;
+  std::string driver_files = "/dev/nvidia";  // How the paths of the driver's descriptors start.
+
+  std::optional<Account> server_account;
+  std::optional<Account> worker_account;
+
+  std::string socket_path;
+  std::string socket_group;
+  std::string listen;
+  // Opens a model file for the server, without reading it, or throws.
+  std::function<posix::Fd(const std::string& path)> open_model;
+
+  // Each runs in a child, and returns its exit code.
+  std::function<int(protocol::ServerStart)> server;
+  std::function<int(protocol::WorkerStart)> worker;
+};
+
+// Starts the server and serves it until it ends, then retires every worker. Returns the server's
+// exit code, or 1 if it was killed or a worker had to be left behind.
+int run(Setup setup);
+
+}  // namespace diemux::owner

@@ -1,0 +1,137 @@
+#include "daemon/owner/worker_processes.h"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <stdexcept>
+
+#include "daemon/owner/confinement.h"
+
+namespace diemux::owner {
+namespace {
+
+using std::chrono::seconds;
+
+constexpr seconds kStartPatience{30};
+constexpr seconds kStopPatience{10};
+constexpr seconds kExitPatience{5};
+constexpr seconds kKillPatience{30};  // The driver frees up to 11 GiB on the way out.
+
+}  // namespace
+
+void WorkerProcesses::start(std::uint32_t die, std::uint32_t member, const Shared& shared) {
+  auto channels = protocol::Channel::pair();
+  protocol::Bell doorbell;
+  const bool exclusive = setup_.slot->exclusive();
+  bulletin_.dies[die].retire = 0;
+  // The worker inherits the owner's blocked signals, so a SIGTERM to every process of the service
+  // does not end it out of the slot.
+  const auto body = [&] {
+    close_descriptors_except(std::array{channels.second.fd(), doorbell.fd(), shared.bulletin,
+                                        shared.region, shared.replies});
+    return setup_.worker({.die = die,
+                          .member = member,
+                          .member_count = shared.member_count,
+                          .exclusive = exclusive,
+                          .owner = std::move(channels.second),
+                          .bulletin = posix::Fd(shared.bulletin),
+                          .region = posix::Fd(shared.region),
+                          .doorbell = std::move(doorbell),
+                          .replies = protocol::Bell(posix::Fd(shared.replies))});
+  };
+  const Child child =
+      Child::fork(fmt::format("diemux-die-{}", die).c_str(),
+                  setup_.guard_dies ? confined_account(die) : setup_.worker_account,
+                  setup_.guard_dies ? 0 : SIGKILL, body);
+  channels.second = {};
+  Process& process =
+      processes_[die].emplace(Process{child, std::move(channels.first), std::move(doorbell)});
+  bulletin_.dies[die].pid = child.pid();
+  try {
+    if (!protocol::wait_readable(process.channel.fd(), now() + kStartPatience) ||
+        !process.channel.receive<protocol::Release>()) {
+      throw std::runtime_error(fmt::format("the worker of die {} did not start", die));
+    }
+    if (!exclusive) attach(die);
+  } catch (...) {
+    if (!end(die, false)) abandon(die);
+    throw;
+  }
+}
+
+int WorkerProcesses::channel(std::uint32_t die) const {
+  return processes_[die] ? processes_[die]->channel.fd() : -1;
+}
+
+void WorkerProcesses::hear(std::uint32_t die, Arbiter& arbiter) {
+  Process& process = *processes_[die];
+  const auto release = process.channel.receive<protocol::Release>();
+  if (release && arbiter.release(die, release->calls)) {
+    if (!setup_.guard_dies || release->opened_files == 0) return;
+    try {
+      process.driver_files = copy_descriptors(process.child.pid(), setup_.driver_files);
+    } catch (const std::exception& error) {
+      arbiter.lose(die, fmt::format("its worker's driver files cannot be held: {}", error.what()));
+    }
+    return;
+  }
+  process.channel = {};
+  const std::optional<Ending> ending = process.child.await_end(now() + seconds(1));
+  arbiter.lose(die, "its worker " + (ending ? ending->describe() : "stopped answering the owner"));
+}
+
+bool WorkerProcesses::pause(std::uint32_t die) {
+  Process& process = *processes_[die];
+  process.paused = true;
+  return process.child.stop(now() + kStopPatience);
+}
+
+void WorkerProcesses::attach(std::uint32_t die) {
+  Process& process = *processes_[die];
+  if (std::exchange(process.attached, true) || !setup_.attach) return;
+  const std::string node = setup_.attach(die);
+  if (!setup_.guard_dies) return;
+  hand_over_node(node, confined_account(die).uid);
+  process.node = node;
+}
+
+void WorkerProcesses::grant(std::uint32_t die) {
+  Process& process = *processes_[die];
+  attach(die);
+  process.doorbell.ring();
+  if (std::exchange(process.paused, false)) process.child.signal(SIGCONT);
+}
+
+bool WorkerProcesses::end(std::uint32_t die, bool ask_first) {
+  Process& process = *processes_[die];
+  if (ask_first) {
+    bulletin_.dies[die].retire = 1;
+    process.doorbell.ring();
+    process.child.signal(SIGCONT);
+  }
+  if (!ask_first || !process.child.await_end(now() + kExitPatience)) {
+    process.child.signal(SIGKILL);
+    if (!process.child.await_end(now() + kKillPatience)) return false;
+  }
+  process.child.reap();
+  if (!process.node.empty() && lchown(process.node.c_str(), 0, 0) != 0) {
+    spdlog::warn("cannot take {} back from the worker of die {}", process.node, die);
+  }
+  // Closing the last copies of its descriptors is what makes the driver clean up.
+  processes_[die].reset();
+  bulletin_.dies[die].pid = 0;
+  return true;
+}
+
+void WorkerProcesses::abandon(std::uint32_t die) {
+  if (!setup_.guard_dies && end(die, false)) return;
+  Process& process = *processes_[die];
+  process.abandoned = true;
+  process.channel = {};
+  spdlog::error("process {}, the worker of die {}, is left as it is: it cannot be ended safely",
+                process.child.pid(), die);
+}
+
+}  // namespace diemux::owner

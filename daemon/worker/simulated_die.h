@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/worker/fault.h"
+#include "kernels/die/die.h"
+
+namespace diemux::worker {
+
+struct Simulation {
+  std::uint32_t die = 0;
+  std::uint64_t memory_bytes = 0;
+  std::vector<Fault> faults;                          // This die's.
+  const std::atomic<std::uint64_t>* swaps = nullptr;  // Moves of the slot to this die.
+};
+
+// The PCI address that the modelled board gives a die.
+std::string simulated_address(std::uint32_t die);
+
+// Makes any die a die of the modelled board: it gets that board's identity, size and faults.
+std::unique_ptr<kernels::Die> simulate(std::unique_ptr<kernels::Die> die, Simulation simulation);
+
+}  // namespace diemux::worker

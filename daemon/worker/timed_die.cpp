@@ -1,0 +1,106 @@
+#include "daemon/worker/timed_die.h"
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "daemon/protocol/clock.h"
+#include "daemon/timing/cost_model.h"
+#include "kernels/ops/ring.h"
+
+namespace diemux::worker {
+namespace {
+
+using kernels::Lease;
+using kernels::RowKind;
+
+class TimedDie final : public kernels::Die {
+ public:
+  explicit TimedDie(std::uint64_t memory_bytes) : memory_bytes_(memory_bytes) {}
+
+  kernels::DieInfo info(const Lease&) override {
+    return {.name = "timed die", .total_bytes = memory_bytes_, .free_bytes = memory_bytes_};
+  }
+
+  void load(const Lease&, const kernels::Program& program, std::byte* ring,
+            const kernels::RingLayout& layout) override {
+    program_ = program;
+    ring_ = ring;
+    layout_ = layout;
+    number_ = 0;
+  }
+
+  void queue_mark(const Lease&, std::uint32_t* mark, std::uint32_t value) override {
+    std::atomic_ref(*mark).store(value, std::memory_order_release);
+  }
+
+  void queue_step(const Lease&, RowKind, std::uint32_t) override {
+    const protocol::Time start = protocol::Clock::now();
+    const kernels::StepControl& control = next_control();
+    std::this_thread::sleep_until(
+        start + protocol::from_seconds(timing::step_seconds(program_, spans_of(control))));
+
+    std::byte* mailbox = mailbox_of(++number_);
+    auto& mark = reinterpret_cast<kernels::StageMark*>(mailbox + layout_.marks)[program_.stage];
+    mark.status = kernels::StepStatus::kOk;
+    // Nothing ever writes the predictions, so they are zeros.
+    mark.checksum = kernels::checksum(kernels::hand_off_key(number_, program_.stage),
+                                      mailbox + layout_.predictions,
+                                      control.output_count * sizeof(kernels::Prediction) / 4);
+    std::atomic_ref(mark.number).store(number_, std::memory_order_release);
+  }
+
+  std::vector<double> profile_step(const Lease& lease, RowKind kind, std::uint32_t rows) override {
+    std::vector<double> seconds;
+    for (const kernels::Operation& operation : program_.operations) {
+      seconds.push_back(timing::work_seconds(
+          timing::operation_work(program_, operation, spans_of(next_control()))));
+    }
+    queue_step(lease, kind, rows);
+    return seconds;
+  }
+
+  kernels::Ceilings measure_ceilings(const Lease&) override {
+    const timing::DieSpeeds speeds;
+    return {speeds.memory_bytes_per_s, speeds.flops_per_s};
+  }
+
+  void share(const Lease&, std::span<std::byte>) override {}
+  void queue_upload(const Lease&, const kernels::Upload&) override {}
+  void wait(const Lease&) override {}
+  void check(const Lease&) override {}
+  void write_pattern(const Lease&, std::uint64_t, std::uint32_t) override { refuse_pattern(); }
+  std::uint64_t count_pattern_errors(const Lease&, std::uint32_t) override { refuse_pattern(); }
+
+ private:
+  [[noreturn]] static void refuse_pattern() {
+    throw kernels::DieError("a timed die has no memory to test; leave out --sim-timed");
+  }
+
+  static std::span<const kernels::Span> spans_of(const kernels::StepControl& control) {
+    return {control.spans, std::min(control.span_count, kernels::kMaxSpans)};
+  }
+
+  std::byte* mailbox_of(std::uint32_t number) const {
+    if (ring_ == nullptr) throw kernels::DieError("a step before any program");
+    return ring_ + number % layout_.depth * layout_.mailbox_bytes;
+  }
+
+  const kernels::StepControl& next_control() const {
+    return *reinterpret_cast<const kernels::StepControl*>(mailbox_of(number_ + 1));
+  }
+
+  std::uint64_t memory_bytes_;
+  kernels::Program program_;
+  std::byte* ring_ = nullptr;
+  kernels::RingLayout layout_{};
+  std::uint32_t number_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<kernels::Die> open_timed_die(std::uint64_t memory_bytes) {
+  return std::make_unique<TimedDie>(memory_bytes);
+}
+
+}  // namespace diemux::worker
