@@ -160,9 +160,8 @@ struct Block<QuantType::kQ2_K> {
     for (int group = 0; group < 16; ++group) {
       const float scale = unit * (in[group] & 15);
       const float minimum = minimum_unit * (in[group] >> 4);
-      for_each<16>([&](int i) {
-        out[group * 16 + i] = scale * two_bit_code(in + 16, group, i) - minimum;
-      });
+      for_each<16>(
+          [&](int i) { out[group * 16 + i] = scale * two_bit_code(in + 16, group, i) - minimum; });
     }
   }
 };

@@ -48,13 +48,21 @@ struct Pools {
   std::uint32_t step_rows;
 };
 
-// Gives up a little of what is least missed. False once nothing is left to give.
-bool shrink(Pools& pools, bool context_is_free) {
+// Each of these gives up a little, and returns false once it has nothing left to give.
+
+bool shrink_wishes(Pools& pools) {
   if (pools.snapshots > pools.sequences) {
     pools.snapshots /= 2;
   } else if (pools.sequences > 1) {
     pools.sequences /= 2;
-  } else if (pools.step_rows > kFewestStepRows) {
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool shrink_essentials(Pools& pools, bool context_is_free) {
+  if (pools.step_rows > kFewestStepRows) {
     pools.step_rows = std::max(pools.step_rows / 2, kFewestStepRows);
   } else if (pools.snapshots > 0) {
     pools.snapshots = 0;
@@ -133,18 +141,20 @@ class Planner {
         wanted_(wanted_pools()),
         splitter_(model, request, capacity_for(wanted_)) {}
 
+  // Wishes shrink before another die is taken; essentials only when no number of dies would do.
   Plan run() {
     Pools pools = wanted_;
     if (!request_.context) pools.context = std::min(pools.context, kUsefulContext);
-    do {
-      for (std::uint32_t count = request_.die_count.value_or(1); count <= most_dies_; ++count) {
-        for (const auto& order : {by_card(request_.dies, count), by_room(request_.dies)}) {
-          const Dies dies = pick(request_.dies, order, count);
-          if (const auto split = fit(dies, pools)) return grow(dies, pools, *split);
-        }
-      }
-    } while (shrink(pools, !request_.context));
-    throw PlanError(explain(pools));
+    Pools least = pools;
+    while (shrink_wishes(least)) continue;
+    if (const std::optional<Dies> dies = fewest_dies(least)) {
+      while (!fit(*dies, pools)) shrink_wishes(pools);
+      return grow(*dies, pools);
+    }
+    while (shrink_essentials(least, !request_.context)) {
+      if (const std::optional<Dies> dies = fewest_dies(least)) return grow(*dies, least);
+    }
+    throw PlanError(explain(least));
   }
 
  private:
@@ -196,8 +206,19 @@ class Planner {
     return within_shared(split) ? split : std::nullopt;
   }
 
+  std::optional<Dies> fewest_dies(const Pools& pools) {
+    for (std::uint32_t count = request_.die_count.value_or(1); count <= most_dies_; ++count) {
+      for (const auto& order : {by_card(request_.dies, count), by_room(request_.dies)}) {
+        Dies dies = pick(request_.dies, order, count);
+        if (fit(dies, pools)) return dies;
+      }
+    }
+    return std::nullopt;
+  }
+
   // Spends what is left on the context, and then on more pages for the other sequences.
-  Plan grow(const Dies& dies, Pools pools, Split split) {
+  Plan grow(const Dies& dies, Pools pools) {
+    Split split = fit(dies, pools).value();
     // Others need a shared memory too, so half of what is left stays theirs.
     if (request_.shared_bytes) shared_limit_ -= (shared_limit_ - bytes_taken(split)) / 2;
     const auto with_pages = [&](std::uint32_t pages) {

@@ -2,6 +2,7 @@
 
 // Chooses the dies, the layers of each and the sizes of the pools. Pure: it touches no device.
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -25,6 +26,13 @@ struct Candidate {
   std::uint32_t card = 0;  // Dies of one card have the same value.
   std::uint64_t free_bytes = 0;
 };
+
+// What a daemon wishes for unless told otherwise: one full batch, or two sequences a die, which
+// keeps them all busy.
+inline std::uint32_t default_sequences(std::size_t dies) {
+  return std::max(kernels::kMaxSpans, static_cast<std::uint32_t>(2 * dies));
+}
+inline constexpr std::uint32_t kDefaultSnapshots = 16;
 
 struct Request {
   std::vector<Candidate> dies;

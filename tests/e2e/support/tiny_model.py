@@ -187,7 +187,11 @@ class TinyModel:
             self._norm(block + "attn_k_norm", size)
 
     def _delta_net(self, block):
-        width, size, inner = self.spec.width, self.spec.state_size, max(256, 4 * self.spec.state_size)
+        width, size, inner = (
+            self.spec.width,
+            self.spec.state_size,
+            max(256, 4 * self.spec.state_size),
+        )
         heads, channels = inner // size, inner + 2 * self.KEY_HEADS * size
         pairs = self.spec.head_size // 8
         self.set(full_attention_interval=2)

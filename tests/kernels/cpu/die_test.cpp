@@ -92,7 +92,8 @@ struct Rig {
       for (TensorId id = 0; id < std::ssize(stage.program.tensors); ++id) {
         const Tensor& tensor = stage.program.tensors[id];
         const std::uint32_t rows = tensor.rows * tensor.experts;
-        stage.read_rows(id, 0, rows, {staging.data(), rows * row_bytes(tensor.type, tensor.columns)});
+        stage.read_rows(id, 0, rows,
+                        {staging.data(), rows * row_bytes(tensor.type, tensor.columns)});
         die.queue_upload(lease, {id, 0, rows, staging.data()});
       }
     }
@@ -213,7 +214,8 @@ TEST(CpuDie, ReportsDamagedAndStaleSteps) {
   rig.write({Sequence().next(tokens)});
   EXPECT_EQ(rig.run(0), kOk);
   rig.mailbox()[rig.layout.residual + 3ULL * 4 * rig.layout.width - 1] ^= std::byte{1};
-  EXPECT_THAT(statuses({1, 2, 3}), testing::ElementsAre(kBadHandOff, kUpstreamFailed, kUpstreamFailed));
+  EXPECT_THAT(statuses({1, 2, 3}),
+              testing::ElementsAre(kBadHandOff, kUpstreamFailed, kUpstreamFailed));
 
   rig.write({Sequence().next(tokens)});
   EXPECT_THAT(statuses({0, 1, 3, 2}), testing::ElementsAre(kOk, kOk, kBadHandOff, kOk));
@@ -255,11 +257,10 @@ TEST(CpuDie, AllocatesItsFootprintAndNoMoreThanItHas) {
 TEST(CpuDie, RefusesUploadsThatAGpuCouldNotTake) {
   Rig rig;
   const std::vector<std::byte> unshared(1 << 16);
-  for (const Upload& upload : {Upload{9999, 0, 32, rig.staging.data()},
-                               Upload{0, 1, 31, rig.staging.data()},
-                               Upload{0, 0, 33, rig.staging.data()},
-                               Upload{0, 512, 32, rig.staging.data()},
-                               Upload{0, 0, 32, unshared.data()}}) {
+  for (const Upload& upload :
+       {Upload{9999, 0, 32, rig.staging.data()}, Upload{0, 1, 31, rig.staging.data()},
+        Upload{0, 0, 33, rig.staging.data()}, Upload{0, 512, 32, rig.staging.data()},
+        Upload{0, 0, 32, unshared.data()}}) {
     EXPECT_THROW(rig.dies[0]->queue_upload(rig.lease, upload), DieError);
   }
 }

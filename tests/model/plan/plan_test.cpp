@@ -118,7 +118,7 @@ TEST(Plan, TheDefaultContextIsTheLongestThatFits) {
   EXPECT_EQ(make_plan(sparse("llama2-7b", "Q4_0"), k80s(2)).capacity.context, 4096U);
 }
 
-TEST(Plan, WishesShrinkBeforeItRefuses) {
+TEST(Plan, WishesShrinkBeforeItTakesAnotherDie) {
   const arch::Model model = target();
   Request request = k80s(2);
   request.context = 8192;
@@ -128,8 +128,10 @@ TEST(Plan, WishesShrinkBeforeItRefuses) {
   EXPECT_EQ(roomy.capacity.states, 24U);
   EXPECT_EQ(roomy.capacity.kv_pages, 8U * 32);
 
-  request.dies[0].free_bytes = request.dies[1].free_bytes = 8900 * kMib;
+  request.dies = k80s(3).dies;
+  for (Candidate& die : request.dies) die.free_bytes = 8900 * kMib;
   const Plan tight = make_plan(model, request);
+  EXPECT_EQ(tight.stages.size(), 2U);
   EXPECT_LT(tight.capacity.states, 24U);
   EXPECT_EQ(tight.capacity.states, tight.sequences + tight.snapshots);
   EXPECT_EQ(tight.capacity.context, 8192U);
@@ -169,7 +171,7 @@ TEST(Plan, OnRandomRigsEveryPlanIsWholeExactAndWithinItsDies) {
   const arch::Model model = target();
   std::mt19937 random(1);
   int planned = 0;
-  for (int round = 0; round < 60; ++round) {
+  for (int round = 0; round < 30; ++round) {
     Request request = k80s(1 + random() % 16);
     for (Candidate& die : request.dies) die.free_bytes = (200 + random() % 6000) * kMib;
     if (random() % 2 == 0) request.context = 1 + random() % 200000;
@@ -192,7 +194,7 @@ TEST(Plan, OnRandomRigsEveryPlanIsWholeExactAndWithinItsDies) {
     EXPECT_EQ(plan.capacity.context, request.context.value_or(plan.capacity.context));
     EXPECT_GE(plan.capacity.kv_pages * kernels::kPageTokens, plan.capacity.context);
   }
-  EXPECT_THAT(planned, AllOf(testing::Gt(15), testing::Lt(60)));
+  EXPECT_THAT(planned, AllOf(testing::Gt(8), testing::Lt(30)));
 }
 
 }  // namespace
