@@ -26,10 +26,6 @@ const Json& member(const Json& object, const std::string& key) {
   return object.contains(key) ? object[key] : kNull;
 }
 
-std::string type_name(const Json& value) {
-  return value.type_name();
-}
-
 // Answers which JSON types a tool's schema allows for each parameter.
 class ParameterTypes {
  public:
@@ -40,16 +36,17 @@ class ParameterTypes {
   Json convert(const std::string& key, std::string_view raw) const {
     const Json* schema = find_parameter(key);
     if (schema == nullptr) return raw;
-    // Some templates print earlier calls as Python does, and the model follows suit.
     const std::string_view word = trim_right(trim_left(raw));
+    const std::string_view text = is_word(*schema) ? word : raw;
+    const std::set<std::string> types = allowed_types(*schema);
+    // Some templates print earlier calls as Python does, and the model follows suit.
+    const bool is_none = word == "None" && !types.contains("string");
     Json value = parse_bounded_json(word == "True"    ? "true"
                                     : word == "False" ? "false"
-                                    : word == "None"  ? "null"
+                                    : is_none         ? "null"
                                                       : word);
-    if (value.is_discarded() || value.is_string()) return raw;
-    const std::set<std::string> types = allowed_types(*schema);
-    if (types.contains("string") && word == "None") return raw;
-    return types.empty() || types.contains(type_name(value)) ? value : Json(raw);
+    if (value.is_discarded() || value.is_string()) return text;
+    return types.empty() || types.contains(value.type_name()) ? value : Json(text);
   }
 
  private:
@@ -87,6 +84,15 @@ class ParameterTypes {
     return others.is_object() ? &others : nullptr;
   }
 
+  // Whether the schema spells the value out, so that white space around it is only layout.
+  bool is_word(const Json& parameter) const {
+    const std::vector<const Json*> schemas = alternatives(parameter);
+    return std::any_of(schemas.begin(), schemas.end(), [](const Json* schema) {
+      return schema->contains("enum") || schema->contains("const") || schema->contains("pattern") ||
+             schema->contains("format");
+    });
+  }
+
   // Empty if the schema does not say.
   std::set<std::string> allowed_types(const Json& parameter) const {
     std::set<std::string> types;
@@ -95,8 +101,8 @@ class ParameterTypes {
       for (const Json& type : member(*schema, "type")) {
         if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
       }
-      for (const Json& option : member(*schema, "enum")) types.insert(type_name(option));
-      if (schema->contains("const")) types.insert(type_name((*schema)["const"]));
+      for (const Json& option : member(*schema, "enum")) types.insert(option.type_name());
+      if (schema->contains("const")) types.insert((*schema)["const"].type_name());
     }
     return types;
   }

@@ -243,6 +243,8 @@ Node ExpressionParser::with_arguments(Node call) {
       const std::string& name = next().text;
       next();
       adopt(call, make(Syntax::kKeyword, name, expression()));
+    } else if (take("**")) {
+      adopt(call, make(Syntax::kSpread, "", expression()));
     } else {
       adopt(call, expression());
     }

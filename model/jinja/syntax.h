@@ -26,6 +26,7 @@ enum class Syntax : std::uint8_t {
   kFilter,       // input, arguments
   kTest,         // input, arguments
   kKeyword,      // value: a named argument, or a macro's parameter with its default
+  kSpread,       // mapping: named arguments, as in f(**a)
   kNot,          // operand
   kAnd,          // left, right
   kOr,           // left, right

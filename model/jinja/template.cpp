@@ -274,6 +274,9 @@ class Interpreter {
     for (std::size_t i = 1; i < node.children.size(); ++i) {
       if (node[i].syntax == Syntax::kKeyword) {
         arguments.named.emplace_back(Text(node[i].name), evaluate(node[i][0], scope));
+      } else if (node[i].syntax == Syntax::kSpread) {
+        const Value more = paid_for(evaluate(node[i][0], scope));
+        arguments.named.insert(arguments.named.end(), more.entries().begin(), more.entries().end());
       } else {
         arguments.positional.push_back(evaluate(node[i], scope));
       }
