@@ -66,6 +66,12 @@ std::optional<std::uint64_t> parse_number(std::string_view text, int base) {
   return value;
 }
 
+std::string printable(std::string_view text) {
+  std::string result(text);
+  std::replace_if(result.begin(), result.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
+  return result;
+}
+
 bool is_present(const std::filesystem::path& path) {
   return ::access(path.c_str(), F_OK) == 0;
 }

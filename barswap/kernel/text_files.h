@@ -32,6 +32,9 @@ inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
+// With "?" for all but printable ASCII: for text from elsewhere that will reach a terminal.
+std::string printable(std::string_view text);
+
 // False, too, where we may not look.
 bool is_present(const std::filesystem::path& path);
 

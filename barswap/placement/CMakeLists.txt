@@ -1,0 +1,1 @@
+diemux_library(diemux_placement PUBLIC diemux_topology PRIVATE diemux_linux diemux_module_headers)

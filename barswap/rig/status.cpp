@@ -1,0 +1,70 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "barswap/rig/rig.h"
+#include "barswap/topology/board.h"
+
+namespace diemux::barswap {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Status {
+  Survey survey;
+  std::uint64_t swaps = 0;
+  std::optional<LayoutChoice> saved;
+  std::optional<bool> overlap;
+};
+
+const char* state_of(const SurveyedDie& die, const Survey& survey) {
+  if (die.mapped) return "mapped";
+  if (!die.swappable) return "unmapped";
+  return survey.slot_holder == die.index ? "in" : "out";
+}
+
+std::string json_of(const Status& status) {
+  const Survey& survey = status.survey;
+  Json json = {{"layout", name_of(survey.layout)},
+               {"saved_layout", status.saved ? Json(status.saved->layout) : Json()},
+               {"holder", survey.slot_holder ? Json(*survey.slot_holder) : Json()},
+               {"swaps", status.swaps},
+               {"overlap", status.overlap ? Json(*status.overlap) : Json()},
+               {"dies", Json::array()}};
+  for (const SurveyedDie& die : survey.dies) {
+    json["dies"].push_back({{"index", die.index},
+                            {"address", die.address},
+                            {"card", die.card},
+                            {"state", state_of(die, survey)},
+                            {"driver", die.driver}});
+  }
+  return json.dump(2) + "\n";
+}
+
+std::string text_of(const Status& status) {
+  const Survey& survey = status.survey;
+  std::string text = fmt::format("layout: {}", name_of(survey.layout));
+  if (status.saved) text += fmt::format(" (saved choice: {})", status.saved->layout);
+  if (survey.layout == ModuleLayout::kSwap) {
+    const char* overlap = !status.overlap ? "untested" : *status.overlap ? "passed" : "failed";
+    text += fmt::format("\nswaps: {}\noverlap: {}", status.swaps, overlap);
+  }
+  text += survey.dies.empty() ? "\nno K80 was found\n"
+                              : "\ndie  address       card  state     driver\n";
+  for (const SurveyedDie& die : survey.dies) {
+    text += fmt::format("{:<4} {:<13} {:<5} {:<9} {}\n", die.index, die.address, die.card,
+                        state_of(die, survey), die.driver.empty() ? "none" : die.driver);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string rig_status(bool as_json) {
+  const RigState state;
+  Status status{survey_machine(), read_module_status().swaps, state.layout_choice()};
+  status.overlap = state.overlap_verdict(rig_fingerprint(status.survey));
+  return as_json ? json_of(status) : text_of(status);
+}
+
+}  // namespace diemux::barswap
