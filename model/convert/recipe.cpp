@@ -72,7 +72,8 @@ Order spread_value_heads(const layout::DeltaNet& net, std::uint64_t size, std::u
   for (std::uint64_t head = 0; head < net.value_heads; ++head) {
     const std::uint64_t from =
         head % net.key_heads * (net.value_heads / net.key_heads) + head / net.key_heads;
-    std::iota(&order[start + head * each], &order[start + head * each] + each, start + from * each);
+    for (std::uint64_t i = 0; i < each; ++i)
+      order[start + head * each + i] = start + from * each + i;
   }
   return order;
 }

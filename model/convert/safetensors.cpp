@@ -70,7 +70,8 @@ void StoredTensor::read(std::uint64_t first, std::span<float> values) const {
 
 std::vector<std::string> weight_files(const Checkpoint& checkpoint) {
   const std::string index = "model.safetensors.index.json";
-  if (!checkpoint.has(index)) return {"model.safetensors"};
+  // Like transformers, prefer the single file: an earlier save may have left the index behind.
+  if (checkpoint.has("model.safetensors") || !checkpoint.has(index)) return {"model.safetensors"};
   std::set<std::string> files;
   for (const Json& file :
        Json::parse(checkpoint.text(index), checkpoint.path_of(index))["weight_map"].fields()) {

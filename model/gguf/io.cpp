@@ -15,10 +15,12 @@ namespace diemux::gguf {
 std::uint64_t file_bytes(int fd, const std::string& path) {
   struct stat status {};
   if (::fstat(fd, &status) != 0) posix::throw_errno("cannot examine " + path);
-  if (!S_ISREG(status.st_mode)) {
-    throw Error(fmt::format("{} is {}, not a model file", path,
-                            S_ISDIR(status.st_mode) ? "a folder" : "a device or a pipe"));
+  if (S_ISDIR(status.st_mode)) {
+    throw Error(path +
+                " is a folder; name a GGUF file, or convert a checkpoint first: diemux pull FOLDER "
+                "--out FILE");
   }
+  if (!S_ISREG(status.st_mode)) throw Error(path + " is a device or a pipe, not a model file");
   return status.st_size;
 }
 

@@ -30,6 +30,10 @@ std::vector<Model> find_models(const Listing& listing) {
     const std::vector<std::string> shards = gguf::shard_paths(file.path);
     stem.resize(stem.size() -
                 std::string_view(shards.size() > 1 ? "-00001-of-00002.gguf" : ".gguf").size());
+    // Some repositories tell their files apart by folder alone.
+    std::string folder = upper_case(file.path.substr(0, file.path.size() - file.name().size()));
+    std::replace(folder.begin(), folder.end(), '/', '-');
+    if ((stem + "-").find(folder) == std::string::npos) stem.insert(0, folder);
     if (seen.insert(shards.front()).second) models.push_back({shards.front(), stem});
   }
   return models;
@@ -53,7 +57,7 @@ std::vector<Model> find_matches(const std::vector<Model>& models, const std::str
   std::vector<Model> dynamic;  // UD-Q4_K_M is another mix than Q4_K_M, and second best for it.
   for (const Model& model : models) {
     if (quant == model.stem || quant == model.stem + ".GGUF") named.push_back(model);
-    if (mentions(model.stem, quant))
+    if (mentions(model.stem + ".GGUF", quant))
       (mentions(model.stem, "UD-" + quant) ? dynamic : plain).push_back(model);
   }
   if (!named.empty()) return named;
@@ -89,9 +93,7 @@ Choice choose(const Listing& listing, const std::string& quant) {
   if (quant.empty() && models.size() == 1) return take_one(listing, models, "");
 
   const bool has_safetensors =
-      std::any_of(listing.files.begin(), listing.files.end(), [](const RemoteFile& file) {
-        return file.path == "model.safetensors" || file.path == "model.safetensors.index.json";
-      });
+      listing.has("model.safetensors") || listing.has("model.safetensors.index.json");
   const std::string target = quant.empty() ? convert::kDefaultQuant : quant;
   if (has_safetensors && convert::can_convert_to(target)) return {{}, target};
   if (!models.empty())

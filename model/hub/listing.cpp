@@ -49,6 +49,11 @@ bool is_hex(const std::string& text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
+bool Listing::has(const std::string& path) const {
+  return std::any_of(files.begin(), files.end(),
+                     [&](const RemoteFile& file) { return file.path == path; });
+}
+
 const RemoteFile& Listing::file(const std::string& path) const {
   const auto found = std::find_if(files.begin(), files.end(),
                                   [&](const RemoteFile& file) { return file.path == path; });

@@ -25,6 +25,7 @@ struct Listing {
   std::string commit;
   std::vector<RemoteFile> files;
 
+  bool has(const std::string& path) const;
   // Throws if it is missing.
   const RemoteFile& file(const std::string& path) const;
 };

@@ -108,6 +108,8 @@ class Pull {
     std::vector<RemoteFile> settings;
     std::vector<RemoteFile> inputs;
     for (const RemoteFile& file : listing_.files) {
+      if (file.path == "model.safetensors.index.json" && listing_.has("model.safetensors"))
+        continue;
       if (convert::is_settings_file(file.path)) settings.push_back(file);
       if (convert::is_settings_file(file.path) || file.path.ends_with(".safetensors"))
         inputs.push_back(file);

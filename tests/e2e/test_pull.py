@@ -89,7 +89,13 @@ def test_update_fetches_only_a_changed_model(hub, content):
 
 def test_shards_come_from_a_subfolder_over_several_pages(hub, content, tmp_path):
     (tmp_path / NAME).write_bytes(content)
-    split = ["llama-gguf-split", "--split-max-tensors", "15", tmp_path / NAME, tmp_path / "m #1-Q5_0"]
+    split = [
+        "llama-gguf-split",
+        "--split-max-tensors",
+        "15",
+        tmp_path / NAME,
+        tmp_path / "m #1-Q5_0",
+    ]
     subprocess.run(split, check=True, capture_output=True)
     shards = {shard.name: shard.read_bytes() for shard in tmp_path.glob("*-of-00003.gguf")}
     hub.files |= {f"Q5_0/{name}": data for name, data in shards.items()}

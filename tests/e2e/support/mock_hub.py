@@ -47,7 +47,12 @@ class MockHub:
 
 def _describe(path, content):
     blob = b"blob %d\0" % len(content) + content
-    entry = {"type": "file", "path": path, "size": len(content), "oid": hashlib.sha1(blob).hexdigest()}
+    entry = {
+        "type": "file",
+        "path": path,
+        "size": len(content),
+        "oid": hashlib.sha1(blob).hexdigest(),
+    }
     if path.endswith((".gguf", ".safetensors")):
         entry["lfs"] = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content)}
     return entry
@@ -89,7 +94,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _list(self, hub, path, start):
         entries = [_describe(*file) for file in list(hub.files.items())[start : start + PAGE]]
         link = {"Link": f'<{hub.url}{path}?recursive=true&cursor={start + PAGE}>; rel="next"'}
-        self._answer(200, json.dumps(entries).encode(), link if start + PAGE < len(hub.files) else {})
+        self._answer(
+            200, json.dumps(entries).encode(), link if start + PAGE < len(hub.files) else {}
+        )
 
     def _send_file(self, hub, content):
         start = 0 if hub.ignores_ranges else int(self.headers.get("Range", "bytes=0-")[6:-1])

@@ -60,6 +60,7 @@ TEST(Choice, NeverGuessesBetweenModels) {
   const std::vector<std::string> paths{"big-Q8_0.gguf", "small-Q8_0.gguf"};
   EXPECT_THAT(chosen(paths, ""), HasSubstr("several Q8_0 files"));
   EXPECT_EQ(chosen(paths, "SMALL-Q8_0.GGUF"), "small-Q8_0.gguf");
+  EXPECT_EQ(chosen({"q4_0/m.gguf", "q5_0/m.gguf"}, "Q5_0"), "q5_0/m.gguf");
   EXPECT_EQ(chosen({"only.gguf", "mmproj.gguf"}, ""), "only.gguf");
 }
 

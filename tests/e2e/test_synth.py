@@ -1,0 +1,89 @@
+"""`diemux synth` against llama.cpp and the gguf package."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from support.binary import REPO, diemux
+from support.logits import llama_cpp_logits, run_tool
+
+ARCHITECTURES = ["llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"]
+# Published parameter counts, in billions; of the language model alone for the last two.
+PARAMETERS = {"llama2-7b": 6.74, "llama3-70b": 70.55, "qwen35-27b": 26.9, "qwen35-35b-a3b": 34.66}
+TENSOR_LINE = re.compile(r"\] (\S+) +- \[([\d, ]+)\], type = +(\w+)(?:.*\((\w+)\))?")
+
+
+def synth(path, shape, quant, *options):
+    diemux("synth", "--shape", shape, "--quant", quant, "--out", path, *options)
+    return path
+
+
+def dry_run(path, quant):
+    """Each tensor's name, weight count, type, and the type that llama-quantize would give it."""
+    command = ["llama-quantize", "--dry-run", "--allow-requantize", path, quant]
+    log = subprocess.run(command, capture_output=True, check=True, timeout=300).stderr
+    return [
+        (name, np.prod([int(extent) for extent in shape.split(",")]), own, chosen or own)
+        for name, shape, own, chosen in TENSOR_LINE.findall(log.decode(errors="replace"))
+    ]
+
+
+@pytest.mark.parametrize("quant", ["Q4_0", "Q8_0", "Q4_K_M", "Q3_K_M"])
+@pytest.mark.parametrize("shape", PARAMETERS)
+def test_the_real_shapes_have_llama_quantizes_mixes(tmp_path, shape, quant):
+    path = synth(tmp_path / "m.gguf", shape, quant, "--sparse")
+    assert path.stat().st_blocks * 512 < 32 << 20
+    names, weights, own, chosen = zip(*dry_run(path, quant), strict=True)
+    assert dict(zip(names, own, strict=True)) == dict(zip(names, chosen, strict=True))
+    assert round(sum(weights) / 1e9, 2) == PARAMETERS[shape]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_llama_cpp_runs_each_tiny_shape(tmp_path, architecture):
+    path = synth(tmp_path / "m.gguf", f"tiny-{architecture}", "Q3_K_M")
+    tokens, logits = llama_cpp_logits(path, "é a ab")
+    assert tokens == [0xC3, 0xA9, 256, 283]
+    assert 0.7 < logits.std() < 1.4
+
+
+def test_routing_varies_and_activations_stay_moderate_at_depth(tmp_path):
+    from gguf import GGUFReader
+
+    path = synth(tmp_path / "m.gguf", "tiny-qwen35moe", "Q4_K_M", "--layers", 40)
+    run_tool(
+        *("llama-imatrix", "-m", path, "-f", REPO / "LICENSE", "-o", tmp_path / "use.gguf"),
+        *("-c", 128, "--chunks", 1, "-t", 1, "--no-ppl"),
+    )
+    seen = {tensor.name: tensor.data for tensor in GGUFReader(tmp_path / "use.gguf").tensors}
+    for layer in range(40):
+        uses = seen[f"blk.{layer}.ffn_down_exps.weight.counts"].ravel()
+        assert (uses > 0).sum() >= 10 and uses.max() < 0.9 * 128, layer
+        assert 0.01 < seen[f"blk.{layer}.ffn_down_exps.weight.in_sum2"].mean() / uses.mean() < 10
+
+
+def test_a_single_type_is_used_throughout(tmp_path):
+    from gguf import GGUFReader, dequantize
+
+    for quant in ("Q4_0", "Q5_1", "IQ3_XXS", "BF16"):
+        reader = GGUFReader(synth(tmp_path / "m.gguf", "tiny-llama", quant, "--pure"))
+        matrices = {tensor.name: tensor for tensor in reader.tensors if len(tensor.shape) > 1}
+        assert {tensor.tensor_type.name for tensor in matrices.values()} == {quant}
+        head = matrices["output.weight"]
+        assert dequantize(head.data, head.tensor_type).std() == pytest.approx(1 / 16, rel=0.1)
+
+
+def test_the_seed_decides_the_bytes(tmp_path):
+    first, same, other = (
+        synth(tmp_path / "m.gguf", "tiny-qwen2", "Q8_0", "--seed", seed).read_bytes()
+        for seed in (1, 1, 2)
+    )
+    assert first == same != other
+
+
+@pytest.mark.parametrize(
+    "wrong", [["--layers", 0], ["--quant", "Q9"], ["--quant", "Q4_K_M", "--pure"]]
+)
+def test_a_wrong_request_writes_nothing(tmp_path, wrong):
+    diemux("synth", "--shape", "tiny-llama", "--out", tmp_path / "m.gguf", *wrong, expect=2)
+    assert list(tmp_path.iterdir()) == []
