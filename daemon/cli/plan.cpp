@@ -1,0 +1,135 @@
+#include "model/plan/plan.h"
+
+#include <fmt/core.h>
+
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "daemon/cli/model_options.h"
+#include "daemon/cli/open_model.h"
+#include "daemon/launch/choose_rig.h"
+#include "daemon/launch/session.h"
+
+namespace diemux::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Arguments {
+  launch::RigOptions rig;
+  launch::ModelOptions model;
+  std::optional<std::uint32_t> parallel;
+  bool json = false;
+};
+
+struct Report {
+  const Arguments& arguments;
+  const pipeline::RigInfo& rig;
+  const arch::Facts& facts;
+  const plan::Plan& plan;
+
+  std::uint32_t kv_tokens() const { return plan.capacity.kv_pages * kernels::kPageTokens; }
+};
+
+Json die_json(const plan::Placement& stage, const pipeline::RigDie& die) {
+  std::vector<std::uint32_t> layers(stage.layers.count);
+  std::iota(layers.begin(), layers.end(), stage.layers.first);
+  return {{"index", die.index},
+          {"address", die.address},
+          {"card", die.card},
+          {"layers", layers},
+          {"weight_bytes", stage.footprint.weight_bytes},
+          {"kv_bytes", stage.footprint.kv_bytes},
+          {"state_bytes", stage.footprint.state_bytes},
+          {"scratch_bytes", stage.footprint.scratch_bytes},
+          {"total_bytes", stage.footprint.total()},
+          {"memory_bytes", die.free_bytes},
+          {"weight_bytes_per_token", stage.weight_bytes_per_token}};
+}
+
+void print_json(const Report& report) {
+  Json dies = Json::array();
+  for (const plan::Placement& stage : report.plan.stages) {
+    dies.push_back(die_json(stage, report.rig.die(stage.die.id)));
+  }
+  const Json json{{"architecture", report.facts.architecture},
+                  {"parameters", report.facts.parameters},
+                  {"weight_bytes", report.facts.weight_bytes},
+                  {"trained_context", report.facts.trained_context},
+                  {"rig", pipeline::name_of(report.rig.kind)},
+                  {"backend", pipeline::name_of(report.rig.backend)},
+                  {"context", report.plan.capacity.context},
+                  {"kv", report.arguments.model.kv},
+                  {"kv_tokens", report.kv_tokens()},
+                  {"parallel", report.plan.sequences},
+                  {"snapshots", report.plan.snapshots},
+                  {"dies", dies}};
+  fmt::print("{}\n", json.dump(2));
+}
+
+double mebibytes(std::uint64_t bytes) {
+  return static_cast<double>(bytes) / (1 << 20);
+}
+
+void print_text(const Report& report) {
+  const arch::Facts& facts = report.facts;
+  const plan::Plan& plan = report.plan;
+  fmt::print("model    {}, {} layers, {:.3g} B parameters, {:.1f} MiB\n", facts.architecture,
+             facts.layers, static_cast<double>(facts.parameters) / 1e9,
+             mebibytes(facts.weight_bytes));
+  fmt::print("rig      {}, with {} dies\n", pipeline::name_of(report.rig.kind),
+             pipeline::name_of(report.rig.backend));
+  fmt::print("context  {} tokens (trained for {})\n", plan.capacity.context, facts.trained_context);
+  fmt::print("pools    {} tokens of {} KV, for {} requests at once{}\n\n", report.kv_tokens(),
+             report.arguments.model.kv, plan.sequences,
+             facts.recurrent ? fmt::format("; {} state snapshots", plan.snapshots) : "");
+
+  fmt::print("die  card  layers    weights       KV    state  scratch    total   of MiB\n");
+  for (const plan::Placement& stage : plan.stages) {
+    const kernels::Footprint& bytes = stage.footprint;
+    const std::uint32_t last = stage.layers.first + stage.layers.count - 1;
+    fmt::print("{:3}  {:4}  {:8}{:9.1f}{:9.1f}{:9.1f}{:9.1f}{:9.1f}{:9.0f}\n", stage.die.id,
+               stage.die.card, fmt::format("{}-{}", stage.layers.first, last),
+               mebibytes(bytes.weight_bytes), mebibytes(bytes.kv_bytes),
+               mebibytes(bytes.state_bytes), mebibytes(bytes.scratch_bytes),
+               mebibytes(bytes.total()), mebibytes(stage.die.free_bytes));
+  }
+}
+
+int run(const Arguments& arguments) {
+  if (arguments.parallel == 0U) throw UsageError("--parallel is at least 1");
+  pipeline::RigInfo rig;
+  plan::Request request;
+  try {
+    rig = launch::choose_rig(arguments.rig);
+    request = launch::plan_request(rig, arguments.model);
+  } catch (const launch::OptionError& error) {
+    throw UsageError(error.what());
+  }
+  request.sequences =
+      arguments.parallel.value_or(plan::default_sequences(request.die_count.value_or(1)));
+  request.snapshots = plan::kDefaultSnapshots;
+
+  const arch::Model model(std::make_shared<const gguf::File>(open_model(arguments.model.model)));
+  const plan::Plan plan = plan::make_plan(model, request);
+  (arguments.json ? print_json : print_text)({arguments, rig, model.facts(), plan});
+  return kExitSuccess;
+}
+
+Command describe() {
+  const auto arguments = std::make_shared<Arguments>();
+  std::vector<Option> options{
+      {"--parallel", &arguments->parallel, "Requests that run at once, as for serve"},
+      {"--json", &arguments->json, "Print JSON"},
+  };
+  add_model_options(options, arguments->model);
+  add_rig_options(options, arguments->rig);
+  return {"plan", "Show how serve would split a model over the dies, without loading it", options,
+          [arguments] { return run(*arguments); }};
+}
+
+const Registration kRegistration(describe);
+
+}  // namespace
+}  // namespace diemux::cli
