@@ -1,0 +1,143 @@
+// Which rows go into the next step.
+
+#include <algorithm>
+
+#include "daemon/engine/scheduler.h"
+
+namespace diemux::engine {
+namespace {
+
+using kernels::kMaxSpans;
+using kernels::RowKind;
+
+// Filling and draining the pipeline then costs about one part in this many.
+constexpr std::uint32_t kChunksPerLane = 8;
+// Below this, the prefill kernels make poor use of each pass over the weights.
+constexpr std::uint32_t kLeastChunkRows = 128;
+// While replies stream, each of their tokens follows a chunk through the dies.
+constexpr double kStreamDelayS = 0.25;
+constexpr std::uint32_t kRowGranule = 32;
+
+constexpr std::uint32_t divide_up(std::uint32_t value, std::uint32_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+std::uint32_t interleaved_rows(double s_per_row) {
+  const double granules = s_per_row > 0 ? kStreamDelayS / s_per_row / kRowGranule : 1;
+  return static_cast<std::uint32_t>(std::clamp(granules, 1.0, 1024.0)) * kRowGranule;
+}
+
+}  // namespace
+
+std::uint32_t Scheduler::in_flight(RowKind kind) const {
+  return static_cast<std::uint32_t>(
+      std::count_if(in_flight_.begin(), in_flight_.end(),
+                    [kind](const Flight& flight) { return flight.kind == kind; }));
+}
+
+std::uint32_t Scheduler::streaming_count() const {
+  return static_cast<std::uint32_t>(
+      std::count_if(running_.begin(), running_.end(), [](const auto& sequence) {
+        return !sequence->is_in_prefill() && sequence->length() > sequence->prompt_length();
+      }));
+}
+
+std::uint32_t Scheduler::chunk_rows_for(std::uint32_t prompt_rows) const {
+  const std::uint32_t most = settings_.capacity.step_rows;
+  if (settings_.lanes == 1) return most;
+  // Powers of two, which the kernels' row buckets fit exactly.
+  std::uint32_t rows = kLeastChunkRows;
+  while (2 * rows * kChunksPerLane * (settings_.lanes - 1) <= prompt_rows) rows *= 2;
+  return std::min(rows, most);
+}
+
+// Streams are spread evenly over one step for each lane: fewer steps would leave dies idle, and
+// more would read the weights more often.
+void Scheduler::gather_decode_rows(Flight& flight) {
+  const std::uint32_t streams = streaming_count();
+  const std::uint32_t steps = settings_.lanes + (streams > settings_.lanes * kMaxSpans ? 1 : 0);
+  const std::uint32_t busy = in_flight(RowKind::kDecode);
+  if (streams == 0 || busy >= steps) return;
+
+  const auto wants_row = [](const auto& sequence) {
+    return !sequence->is_in_prefill() && sequence->has_row();
+  };
+  // Oldest first, and before any span is made, since this can preempt the youngest.
+  std::uint32_t ready = 0;
+  for (std::size_t index = 0; index < running_.size(); ++index) {
+    if (wants_row(running_[index]) && find_page(*running_[index])) ++ready;
+  }
+  const std::uint32_t rows =
+      std::min({kMaxSpans, divide_up(streams, steps), divide_up(ready, steps - busy)});
+  while (spans_.size() < rows) {
+    Sequence* longest_waiting = nullptr;
+    for (const auto& sequence : running_) {
+      if (wants_row(sequence) && sequence->has_page() &&
+          (longest_waiting == nullptr || sequence->last_step < longest_waiting->last_step)) {
+        longest_waiting = sequence.get();
+      }
+    }
+    flight.kind = RowKind::kDecode;
+    add_span(flight, *longest_waiting, 1);
+  }
+}
+
+void Scheduler::gather_prefill_rows(Flight& flight) {
+  const bool others_stream = streaming_count() > 0;
+  // With nobody to delay, a spare chunk keeps the first die from waiting for the host.
+  if (in_flight(RowKind::kPrefill) >= settings_.lanes + (others_stream ? 0 : 1)) return;
+  // Turns alternate, so that a short prompt is answered soon and a long one is never starved.
+  Sequence* sequence = next_in_prefill(oldest_prompt_next_);
+  if (sequence == nullptr) return;
+  oldest_prompt_next_ = !oldest_prompt_next_;
+  may_admit_ = true;  // A sequence may be waiting for these rows.
+
+  std::uint32_t room = sequence->chunk_rows;
+  if (others_stream) room = std::min(room, interleaved_rows(prefill_s_per_row_));
+  do {
+    const std::uint32_t first = sequence->position;
+    std::vector<std::uint32_t>& snapshots = sequence->snapshot_positions;
+    const std::uint32_t stop = snapshots.empty() ? sequence->prompt_length() : snapshots.front();
+    add_span(flight, *sequence, std::min(room - flight.rows, stop - first));
+    cache_.record(sequence->holding, std::span(sequence->tokens).first(sequence->position), first);
+    if (!snapshots.empty() && sequence->position == stop) {
+      cache_.take_snapshot(sequence->holding, stop);
+      snapshots.erase(snapshots.begin());
+    }
+    sequence = next_in_prefill(/*oldest_first=*/false);
+  } while (sequence != nullptr && flight.rows < room && spans_.size() < kMaxSpans);
+}
+
+// The oldest prompt, or else the one with the fewest rows left, that is not yet in this step.
+Sequence* Scheduler::next_in_prefill(bool oldest_first) {
+  const auto rows_left = [](const Sequence& sequence) {
+    return sequence.prompt_length() - sequence.position;
+  };
+  Sequence* best = nullptr;
+  for (const auto& sequence : running_) {
+    if (!sequence->is_in_prefill() || sequence->last_step > totals_.steps) continue;
+    if (oldest_first) return sequence.get();
+    if (best == nullptr || rows_left(*sequence) < rows_left(*best)) best = sequence.get();
+  }
+  return best;
+}
+
+void Scheduler::add_span(Flight& flight, Sequence& sequence, std::uint32_t rows) {
+  kernels::SpanInput& span = spans_.emplace_back();
+  span.tokens = std::span(sequence.tokens).subspan(sequence.position, rows);
+  span.position = sequence.position;
+  span.state = sequence.holding.state;
+  span.pages = sequence.holding.pages;
+  sequence.position += rows;
+  sequence.last_step = totals_.steps + 1;
+  flight.rows += rows;
+  // Earlier rows are prompt, or a reply that is being replayed.
+  if (sequence.has_row()) return;
+  span.output_count = 1;
+  span.sampling = sequence.request.sampling;
+  span.adjustments = sequence.adjustments.list();
+  span.mask = sequence.mask;
+  flight.tickets[flight.output_count++] = sequence.ticket;
+}
+
+}  // namespace diemux::engine

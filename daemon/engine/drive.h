@@ -1,0 +1,21 @@
+#pragma once
+
+#include "daemon/engine/scheduler.h"
+#include "daemon/pipeline/pipeline.h"
+
+namespace diemux::engine {
+
+// Submits every step that is ready, then sleeps until one is done, `deadline` passes or the
+// pipeline is woken. Returns whether a step was done.
+bool drive(Scheduler& scheduler, pipeline::Pipeline& pipeline,
+           pipeline::Time deadline = pipeline::kNever);
+
+// The steps in flight that the scheduler can use: a chunk and a batch for each die, and spares.
+constexpr std::uint32_t depth_for(std::size_t dies) {
+  return static_cast<std::uint32_t>(2 * dies + 2);
+}
+
+// `overlap` tells whether the pipeline's dies compute at the same time.
+SchedulerSettings settings_for(const kernels::RingShape& shape, bool overlap);
+
+}  // namespace diemux::engine

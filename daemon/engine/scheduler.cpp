@@ -1,0 +1,174 @@
+#include "daemon/engine/scheduler.h"
+
+#include <algorithm>
+#include <cassert>
+#include <stdexcept>
+#include <utility>
+
+namespace diemux::engine {
+namespace {
+
+using kernels::RowKind;
+
+// A shorter step's time is mostly that of reading the weights.
+constexpr std::uint32_t kLeastTimedRows = 16;
+
+void check(const Request& request, const SchedulerSettings& settings) {
+  const auto require = [](bool holds, const char* problem) {
+    if (!holds) throw std::invalid_argument(problem);
+  };
+  require(!request.prompt.empty(), "the prompt is empty");
+  require(request.prompt.size() <= settings.capacity.context, "the prompt exceeds the context");
+  require(request.max_tokens > 0, "no tokens were asked for");
+  require(request.biases.size() <= kMaxBiases, "there are too many logit biases");
+  require(request.sampling.top_logprobs <= kernels::kMaxTopLogprobs, "too many top logprobs");
+  for (const Token token : request.prompt) {
+    require(token < settings.vocabulary, "the prompt has a token outside the vocabulary");
+  }
+  for (const LogitBias& bias : request.biases) {
+    require(bias.token < settings.vocabulary, "a logit bias is for a token outside the vocabulary");
+  }
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const SchedulerSettings& settings, Observer& observer)
+    : settings_(settings),
+      observer_(observer),
+      cache_(settings.capacity),
+      queue_(settings.max_waiting) {
+  settings_.lanes = std::min(settings.lanes, settings.depth);
+  in_flight_.reserve(settings.depth);
+  spans_.reserve(kernels::kMaxSpans);
+  commands_.reserve(kernels::kMaxStateCommands);
+}
+
+bool Scheduler::submit(Request request) {
+  check(request, settings_);
+  if (!queue_.has_room_for(request.client)) return false;
+  queue_.push(std::make_unique<Sequence>(std::move(request), settings_.capacity.context));
+  may_admit_ = true;
+  admit();
+  return true;
+}
+
+void Scheduler::cancel(RequestId id) {
+  const auto found = std::find_if(running_.begin(), running_.end(),
+                                  [id](const auto& other) { return other->request.id == id; });
+  if (found != running_.end()) {
+    end(**found, Outcome::kCancelled);
+  } else if (queue_.remove(id)) {
+    may_admit_ = true;
+    observer_.on_end(id, Outcome::kCancelled, {});
+  }
+  admit();
+}
+
+std::optional<Step> Scheduler::next_step(double now_s) {
+  admit();
+  if (in_flight_.size() == settings_.depth) return std::nullopt;
+  const auto pending = cache_.pending_commands();
+  const bool is_backlog = pending.size() > kernels::kMaxStateCommands;
+  const auto taken = is_backlog ? pending.first(kernels::kMaxStateCommands) : pending;
+  // Gathering rows can queue further commands, which belong after those rows.
+  commands_.assign(taken.begin(), taken.end());
+  spans_.clear();
+
+  Flight flight{.start_s = now_s};
+  if (!is_backlog) {
+    gather_decode_rows(flight);
+    if (spans_.empty()) gather_prefill_rows(flight);
+    if (spans_.empty()) return std::nullopt;
+  }
+  cache_.drop_commands(commands_.size());
+  in_flight_.push_back(flight);
+  ++totals_.steps;
+  (flight.kind == RowKind::kDecode ? totals_.decode_rows : totals_.prefill_rows) += flight.rows;
+  return Step{flight.kind, spans_, commands_};
+}
+
+void Scheduler::finish_step(std::span<const kernels::Prediction> predictions, double now_s) {
+  assert(!in_flight_.empty());
+  const Flight flight = in_flight_.front();
+  if (predictions.size() != flight.output_count) {
+    return fail_step("a step came back with the wrong number of predictions");
+  }
+  in_flight_.erase(in_flight_.begin());
+  if (flight.kind == RowKind::kPrefill && flight.rows >= kLeastTimedRows) {
+    const double measured = (now_s - flight.start_s) / flight.rows;
+    prefill_s_per_row_ = prefill_s_per_row_ > 0 ? (prefill_s_per_row_ + measured) / 2 : measured;
+  }
+  for (std::size_t output = 0; output < predictions.size(); ++output) {
+    const auto found = std::find_if(running_.begin(), running_.end(), [&](const auto& sequence) {
+      return sequence->ticket == flight.tickets[output];
+    });
+    if (found != running_.end()) take_prediction(**found, predictions[output]);
+  }
+}
+
+void Scheduler::fail_step(std::string_view reason) {
+  assert(!in_flight_.empty());
+  // The step's commands may not have run either, so nothing on the dies can be trusted.
+  if (!in_flight_.front().is_void) fail_running(reason);
+  in_flight_.erase(in_flight_.begin());
+}
+
+void Scheduler::reset(std::string_view reason) {
+  fail_running(reason);
+  in_flight_.clear();
+  while (queue_.size() > 0) observer_.on_end(queue_.serve(0)->request.id, Outcome::kFailed, reason);
+}
+
+SchedulerCounts Scheduler::counts() const {
+  SchedulerCounts counts = totals_;
+  counts.running = static_cast<std::uint32_t>(running_.size());
+  counts.waiting = static_cast<std::uint32_t>(queue_.size());
+  counts.pages = cache_.page_count();
+  counts.pages_held = cache_.page_count() - cache_.idle_pages();
+  return counts;
+}
+
+void Scheduler::take_prediction(Sequence& sequence, const kernels::Prediction& prediction) {
+  const Token token = prediction.chosen.token;
+  if (prediction.status == kernels::PredictionStatus::kNoToken) {
+    return end(sequence, Outcome::kFailed, "the required format allows no further token");
+  }
+  if (prediction.status != kernels::PredictionStatus::kOk || token >= settings_.vocabulary) {
+    cache_.distrust(sequence.holding);
+    return end(sequence, Outcome::kFailed,
+               "the model computed NaN or infinity. Try again; if it recurs, check the model "
+               "file and run `diemux selftest`");
+  }
+  observer_.on_token(sequence.request.id, prediction);
+  sequence.tokens.push_back(token);
+  const std::vector<Token>& stops = sequence.request.stop_tokens;
+  if (std::find(stops.begin(), stops.end(), token) != stops.end()) {
+    return end(sequence, Outcome::kStopToken);
+  }
+  if (sequence.length() == sequence.max_length) return end(sequence, Outcome::kLength);
+  sequence.adjustments.advance(sequence.tokens);
+  update_mask(sequence, token);
+}
+
+void Scheduler::update_mask(Sequence& sequence, std::optional<Token> accepted) {
+  Constraint* constraint = sequence.request.constraint.get();
+  if (constraint == nullptr) return;
+  try {
+    if (accepted) constraint->accept(*accepted);
+    sequence.mask = constraint->mask();
+  } catch (const std::exception& error) {
+    end(sequence, Outcome::kFailed, error.what());
+  }
+}
+
+void Scheduler::end(const Sequence& sequence, Outcome outcome, std::string_view reason) {
+  observer_.on_end(evict(sequence)->request.id, outcome, reason);
+}
+
+void Scheduler::fail_running(std::string_view reason) {
+  while (!running_.empty()) end(*running_.front(), Outcome::kFailed, reason);
+  cache_.clear();
+  for (Flight& flight : in_flight_) flight.is_void = true;
+}
+
+}  // namespace diemux::engine

@@ -1,0 +1,120 @@
+#pragma once
+
+// Decides what each step of one model holds. It touches no die and reads no clock: its caller
+// submits the steps, in order, and reports their results, in the same order.
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "daemon/engine/fair_queue.h"
+#include "daemon/engine/prefix_cache.h"
+#include "daemon/engine/request.h"
+#include "daemon/engine/sequence.h"
+#include "kernels/ops/ring.h"
+
+namespace diemux::engine {
+
+struct SchedulerSettings {
+  kernels::Capacity capacity;
+  std::uint32_t vocabulary = 0;
+  std::uint32_t lanes = 1;  // How many dies can compute at once: 1 without overlap.
+  std::uint32_t depth = 1;  // The most steps in flight.
+  std::uint32_t max_running = 32;
+  std::uint32_t max_waiting = 64;
+};
+
+// Valid until the scheduler is next called.
+struct Step {
+  kernels::RowKind kind;
+  std::span<const kernels::SpanInput> spans;
+  std::span<const kernels::StateCommand> commands;
+};
+
+struct SchedulerCounts {
+  std::uint32_t running = 0;
+  std::uint32_t waiting = 0;
+  std::uint32_t pages = 0;
+  std::uint32_t pages_held = 0;
+  // Totals since the start.
+  std::uint64_t prefill_rows = 0;
+  std::uint64_t decode_rows = 0;
+  std::uint64_t steps = 0;
+  std::uint64_t preemptions = 0;
+};
+
+class Scheduler {
+ public:
+  Scheduler(const SchedulerSettings& settings, Observer& observer);
+
+  // False if the queue is full; the observer then hears nothing. Throws std::invalid_argument for
+  // a request that no step could carry.
+  [[nodiscard]] bool submit(Request request);
+  // Does nothing if the request has ended.
+  void cancel(RequestId id);
+
+  // Call until it gives nothing, after any other call. A decode step allocates nothing, here or in
+  // finish_step(), unless a request is admitted, preempted or ended.
+  std::optional<Step> next_step(double now_s);
+  // These two report on the oldest step in flight.
+  void finish_step(std::span<const kernels::Prediction> predictions, double now_s);
+  void fail_step(std::string_view reason);
+  // Fails every request, and forgets the steps in flight and all that the dies held.
+  void reset(std::string_view reason);
+
+  std::size_t steps_in_flight() const { return in_flight_.size(); }
+  SchedulerCounts counts() const;
+
+ private:
+  struct Flight {
+    kernels::RowKind kind = kernels::RowKind::kPrefill;
+    double start_s = 0;
+    std::uint32_t rows = 0;
+    std::uint32_t output_count = 0;
+    std::array<std::uint64_t, kernels::kMaxSpans> tickets{};  // Of the outputs.
+    bool is_void = false;                                     // It followed a step that failed.
+  };
+
+  // admission.cpp
+  void admit();
+  bool follows_leader(const Sequence& sequence, const Match& match);
+  bool has_pages_for(const Sequence& sequence, const Match& match) const;
+  void start(std::unique_ptr<Sequence> sequence, const Match& match);
+  bool find_page(Sequence& sequence);
+  std::unique_ptr<Sequence> evict(const Sequence& sequence);
+
+  // batching.cpp
+  std::uint32_t in_flight(kernels::RowKind kind) const;
+  std::uint32_t streaming_count() const;
+  std::uint32_t chunk_rows_for(std::uint32_t prompt_rows) const;
+  void gather_decode_rows(Flight& flight);
+  void gather_prefill_rows(Flight& flight);
+  Sequence* next_in_prefill(bool oldest_first);
+  void add_span(Flight& flight, Sequence& sequence, std::uint32_t rows);
+
+  // scheduler.cpp
+  void take_prediction(Sequence& sequence, const kernels::Prediction& prediction);
+  void update_mask(Sequence& sequence, std::optional<Token> accepted);
+  void end(const Sequence& sequence, Outcome outcome, std::string_view reason = {});
+  void fail_running(std::string_view reason);
+
+  SchedulerSettings settings_;
+  Observer& observer_;
+  PrefixCache cache_;
+  FairQueue queue_;
+  std::vector<std::unique_ptr<Sequence>> running_;  // In order of admission.
+  std::vector<Flight> in_flight_;                   // Oldest first.
+  std::vector<kernels::SpanInput> spans_;           // Of the latest step, like commands_.
+  std::vector<kernels::StateCommand> commands_;
+  bool may_admit_ = false;  // Something has changed since admission last stopped.
+  bool oldest_prompt_next_ = true;
+  std::uint64_t last_ticket_ = 0;
+  double prefill_s_per_row_ = 0;  // Through all the dies, waiting included. 0 until measured.
+  SchedulerCounts totals_;
+};
+
+}  // namespace diemux::engine

@@ -1,0 +1,57 @@
+#include "daemon/engine/sequence.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace diemux::engine {
+namespace {
+
+// Computing this many rows again costs about as much as the step that a snapshot adds.
+constexpr std::uint32_t kSnapshotGap = 24;
+constexpr std::uint32_t kLeastSnapshotInterval = 1024;
+
+}  // namespace
+
+Sequence::Sequence(Request accepted, std::uint32_t context)
+    : request(std::move(accepted)),
+      tokens(request.prompt),
+      // A prompt that fills the context still has logits for one token.
+      max_length(length() + std::min(request.max_tokens, std::max(context - length(), 1U))),
+      adjustments(request.penalties, request.biases, request.prompt) {}
+
+std::span<const Token> Sequence::cacheable() const {
+  return std::span(tokens).first(std::min(prompt_length(), length() - 1));
+}
+
+std::vector<std::uint32_t> plan_snapshots(const Request& request, const Match& match,
+                                          std::uint32_t budget) {
+  const auto length = static_cast<std::uint32_t>(request.prompt.size());
+  const std::vector<std::uint32_t>& points = request.branch_points;
+  std::vector<std::uint32_t> chosen;
+  const auto offer = [&](std::uint32_t position) {
+    const auto covers = [position](std::uint32_t earlier) {
+      return earlier <= position && position - earlier < kSnapshotGap;
+    };
+    if (chosen.size() < budget && position > match.position && position < length &&
+        !covers(match.position) && std::none_of(chosen.begin(), chosen.end(), covers)) {
+      chosen.push_back(position);
+    }
+  };
+
+  // For the next turn or a second try; for a third prompt that branches off where this one did;
+  // for an edited last message; for another conversation with the same opening.
+  offer(points.empty() ? length - 1 : std::min(points.back(), length - 1));
+  offer(match.common);
+  if (points.size() > 1) offer(points[points.size() - 2]);
+  if (!points.empty()) offer(points.front());
+
+  const std::uint32_t shares = budget - static_cast<std::uint32_t>(chosen.size()) + 1;
+  const std::uint32_t interval = std::max(
+      kLeastSnapshotInterval, pages_for((length - match.position) / shares) * kernels::kPageTokens);
+  for (std::uint32_t next = match.position + interval; next < length; next += interval) offer(next);
+
+  std::sort(chosen.begin(), chosen.end());
+  return chosen;
+}
+
+}  // namespace diemux::engine

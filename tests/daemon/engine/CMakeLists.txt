@@ -1,0 +1,1 @@
+diemux_test(engine_test diemux_engine)
