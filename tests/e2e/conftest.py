@@ -1,5 +1,8 @@
 """Fixtures that every end-to-end test may use."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 from support.binary import diemux
 
@@ -24,3 +27,11 @@ def real_q8():
 def real_bf16():
     """The path of the real model, converted without loss."""
     return diemux("pull", f"hf:{REAL_MODEL}:BF16", timeout=900).stdout.strip()
+
+
+@pytest.fixture
+def open_folder():
+    """A temporary folder that, unlike tmp_path, other users can enter."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)

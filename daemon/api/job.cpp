@@ -1,0 +1,200 @@
+#include "daemon/api/job.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "daemon/api/error.h"
+#include "daemon/engine/adjustments.h"
+
+namespace diemux::api {
+namespace {
+
+constexpr std::size_t kMaxStopStrings = 64;
+constexpr std::size_t kMaxStopBytes = 1024;
+// Dividing by less could overflow a logit, and such a temperature is greedy in effect.
+constexpr float kLeastTemperature = 1e-5F;
+
+// Fields of OpenAI's and other servers' APIs that would change the answer, each with the value that
+// changes nothing.
+constexpr const char* kUnsupported = R"({
+  "n": 1, "best_of": 1, "echo": false, "suffix": "", "modalities": ["text"], "audio": null,
+  "web_search_options": null, "functions": [], "function_call": "none", "verbosity": "medium",
+  "typical_p": 1, "tfs_z": 1, "top_a": 0, "top_n_sigma": -1, "mirostat": 0, "dynatemp_range": 0,
+  "dry_multiplier": 0, "xtc_probability": 0, "repeat_last_n": null, "samplers": null,
+  "grammar": "", "json_schema": null, "guided_json": null, "guided_regex": null,
+  "guided_choice": null, "guided_grammar": null, "structured_outputs": null, "lora": [],
+  "use_beam_search": false, "length_penalty": 1, "min_tokens": 0, "no_repeat_ngram_size": 0,
+  "stop_token_ids": [], "bad_words": [], "allowed_token_ids": null, "prompt_logprobs": null,
+  "n_probs": 0, "include_stop_str_in_output": false, "skip_special_tokens": true,
+  "truncate_prompt_tokens": null, "add_generation_prompt": true, "continue_final_message": false,
+  "chat_template": null, "documents": [], "thinking_budget": null, "reasoning_budget": -1
+})";
+
+std::uint64_t read_seed(const Fields& body) {
+  const Json& seed = body["seed"];
+  if (!seed.is_null() && !seed.is_number_integer()) body.reject("seed", "must be a whole number");
+  // Clients written for llama.cpp send -1 for a random seed.
+  if (seed.is_number_unsigned() || (!seed.is_null() && seed != -1))
+    return seed.get<std::uint64_t>();
+  std::random_device device;
+  return std::uint64_t{device()} << 32 | device();
+}
+
+std::vector<engine::LogitBias> read_biases(const Fields& body, std::uint32_t vocabulary) {
+  const Fields biases = body.object("logit_bias");
+  if (biases.raw().size() > engine::kMaxBiases) {
+    body.reject("logit_bias", fmt::format("has over {} tokens", engine::kMaxBiases));
+  }
+  std::vector<engine::LogitBias> list;
+  for (const auto& entry : biases.raw().items()) {
+    const std::string& key = entry.key();
+    engine::Token token = 0;
+    const auto parsed = std::from_chars(key.data(), key.data() + key.size(), token);
+    if (parsed.ec != std::errc() || parsed.ptr != key.data() + key.size() || token >= vocabulary) {
+      biases.reject(key, fmt::format("is not a token id below {}", vocabulary));
+    }
+    list.push_back({token, biases.number(key, -100, 100).value_or(0)});
+  }
+  return list;
+}
+
+std::vector<std::string> read_stop_strings(const Fields& body) {
+  const Json stops =
+      body["stop"].is_array() || !body.has("stop") ? body["stop"] : Json::array({body["stop"]});
+  std::vector<std::string> list;
+  for (const Json& stop : stops) {
+    if (!stop.is_string() || stops.size() > kMaxStopStrings ||
+        stop.get_ref<const std::string&>().size() > kMaxStopBytes) {
+      body.reject("stop",
+                  fmt::format("must be a string or up to {} strings, of up to {} bytes each",
+                              kMaxStopStrings, kMaxStopBytes));
+    }
+    if (stop != "") list.push_back(stop);
+  }
+  return list;
+}
+
+std::uint32_t read_max_tokens(const Fields& body) {
+  for (const char* name : {"max_completion_tokens", "max_tokens", "n_predict"}) {
+    // -1 is llama.cpp's word for no limit.
+    if (!body.has(name) || (body[name].is_number() && body[name].get<double>() == -1)) continue;
+    return static_cast<std::uint32_t>(*body.integer(name, 1, UINT32_MAX));
+  }
+  return UINT32_MAX;
+}
+
+Delivery read_delivery(const Fields& body, Route route) {
+  Delivery delivery{.route = route, .stream = body.flag("stream").value_or(false)};
+  delivery.stream_usage = body.object("stream_options").flag("include_usage").value_or(false);
+  const char* count = route == Route::kChat ? "top_logprobs" : "logprobs";
+  delivery.top_logprobs = body.integer(count, 0, kernels::kMaxTopLogprobs).value_or(0);
+  delivery.logprobs =
+      route == Route::kChat ? body.flag("logprobs").value_or(false) : body.has(count);
+  if (delivery.top_logprobs > 0 && !delivery.logprobs) body.reject(count, "needs `logprobs`: true");
+  return delivery;
+}
+
+void check_length(const Job& job, std::uint32_t context) {
+  const char* field = job.delivery.route == Route::kChat ? "messages" : "prompt";
+  const std::size_t length = job.request.prompt.size();
+  if (length == 0) throw Error(400, "the prompt is empty", field);
+  if (length <= context) return;
+  // Clients recognise these words, and shorten their history.
+  throw Error(
+      400,
+      fmt::format("This model's maximum context length is {} tokens. However, your {} "
+                  "resulted in {} tokens. Shorten the request, or serve with a larger --ctx.",
+                  context, field, length),
+      field, "context_length_exceeded");
+}
+
+}  // namespace
+
+void reject_unsupported(const Fields& body, Route route) {
+  static const Json kNeutral = Json::parse(kUnsupported);
+  for (const auto& field : kNeutral.items()) {
+    if (!body.has(field.key()) || body[field.key()] == field.value()) continue;
+    body.reject(field.key(), fmt::format("is not supported: leave it out, or set it to {}",
+                                         to_text(field.value())));
+  }
+  if (route == Route::kChat) return;
+  for (const char* name : {"messages", "tools", "tool_choice", "chat_template_kwargs"}) {
+    if (body.has(name)) body.reject(name, "belongs to /v1/chat/completions");
+  }
+}
+
+void read_sampling(const Fields& body, std::uint32_t vocabulary, Job& job) {
+  kernels::Sampling& sampling = job.request.sampling;
+  sampling.seed = read_seed(body);
+  sampling.temperature = body.number("temperature", 0, 2).value_or(sampling.temperature);
+  sampling.top_p = body.number("top_p", 0, 1).value_or(sampling.top_p);
+  sampling.min_p = body.number("min_p", 0, 1).value_or(sampling.min_p);
+  sampling.top_k =
+      std::max<std::int64_t>(body.integer("top_k", -1, INT32_MAX).value_or(sampling.top_k), 0);
+  if (sampling.temperature < kLeastTemperature || sampling.top_p == 0) {
+    sampling.temperature = 0;
+    sampling.top_p = 1;
+  }
+  sampling.wants_logprob = job.delivery.logprobs ? 1 : 0;
+  sampling.top_logprobs = static_cast<std::uint8_t>(job.delivery.top_logprobs);
+
+  const char* repetition = body.has("repeat_penalty") ? "repeat_penalty" : "repetition_penalty";
+  job.request.penalties = {.presence = body.number("presence_penalty", -2, 2).value_or(0),
+                           .frequency = body.number("frequency_penalty", -2, 2).value_or(0),
+                           .repetition = body.number(repetition, 0.01, 10).value_or(1)};
+  job.request.biases = read_biases(body, vocabulary);
+  job.request.max_tokens = read_max_tokens(body);
+  job.stop_strings = read_stop_strings(body);
+}
+
+service::ModelStatus require_ready(const service::ServedModel& model) {
+  service::ModelStatus status = model.status();
+  if (status.state == service::ModelState::kReady) return status;
+  const std::string& name = model.settings().name;
+  if (status.state == service::ModelState::kFailed) {
+    throw Error(503, fmt::format("{} has failed: {}", name, status.failure), "", "model_failed");
+  }
+  throw Error(503, fmt::format("{} is {}", name, name_of(status.state)), "",
+              fmt::format("model_{}", name_of(status.state)));
+}
+
+std::shared_ptr<service::ServedModel> require_model(const service::Fleet& fleet,
+                                                    const std::string& name) {
+  if (auto model = fleet.choose(name)) return model;
+  std::vector<std::string> names;
+  for (const auto& model : fleet.models()) names.push_back(model->settings().name);
+  throw Error(404,
+              names.empty() ? "no model is loaded; see `diemux load`"
+                            : fmt::format("there is no model {}. Set `model` to one of: {}",
+                                          excerpt(name), fmt::join(names, ", ")),
+              "model", "model_not_found");
+}
+
+Job prepare_job(Route route, const std::string& body, const service::Fleet& fleet) {
+  const Json json = parse_body(body);
+  const Fields fields(json);
+  reject_unsupported(fields, route);
+  Job job{.model = require_model(fleet, fields.text("model").value_or("")),
+          .delivery = read_delivery(fields, route)};
+  const service::ModelStatus status = require_ready(*job.model);
+  job.request.sampling = job.model->settings().sampling;
+  read_sampling(fields, status.vocabulary, job);
+  try {
+    (route == Route::kChat ? read_conversation : read_text_prompt)(fields, status.vocabulary, job);
+  } catch (const text::InputError& error) {
+    throw Error(400, error.what());
+  }
+  check_length(job, status.plan.capacity.context);
+
+  if (!fields.flag("ignore_eos").value_or(false)) {
+    job.request.stop_tokens = job.model->language().tokenizer.stop_tokens();
+  } else if (job.request.constraint) {
+    fields.reject("ignore_eos", "cannot be combined with an enforced format");
+  }
+  return job;
+}
+
+}  // namespace diemux::api

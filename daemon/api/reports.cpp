@@ -1,0 +1,185 @@
+#include "daemon/api/reports.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "daemon/api/error.h"
+#include "daemon/api/job.h"
+#include "daemon/api/json.h"
+
+namespace diemux::api {
+namespace {
+
+using service::ModelState;
+using service::ModelStatus;
+using service::ServedModel;
+
+http::Response json_response(const Json& body, unsigned status = 200) {
+  return {.status = status, .body = to_text(body) + "\n"};
+}
+
+// Clients look for the context under either name.
+Json model_card(const ServedModel& model, const ModelStatus& status) {
+  return {{"id", model.settings().name},
+          {"object", "model"},
+          {"created", model.created()},
+          {"owned_by", "diemux"},
+          {"context_length", status.plan.capacity.context},
+          {"max_model_len", status.plan.capacity.context}};
+}
+
+Json model_report(const ServedModel& model, const ModelStatus& status) {
+  Json report = {{"name", model.settings().name},
+                 {"source", model.settings().options.model},
+                 {"state", name_of(status.state)},
+                 {"context", status.plan.capacity.context},
+                 {"running", status.counts.running},
+                 {"waiting", status.counts.waiting},
+                 {"kv_pages", status.counts.pages},
+                 {"kv_pages_held", status.counts.pages_held},
+                 {"prompt_tokens", model.usage.prompt_tokens},
+                 {"cached_tokens", model.usage.cached_tokens},
+                 {"prefill_rows", status.counts.prefill_rows},
+                 {"generated_tokens", model.usage.generated_tokens}};
+  if (!status.failure.empty()) report["error"] = status.failure;
+  if (status.state == ModelState::kLoading) {
+    report["progress"] = {{"activity", status.progress.activity},
+                          {"done_bytes", status.progress.done_bytes},
+                          {"total_bytes", status.progress.total_bytes}};
+  }
+  return report;
+}
+
+Json die_identity(const pipeline::RigDie& die) {
+  return {{"index", die.index},
+          {"address", die.address},
+          {"name", die.name},
+          {"memory_bytes", die.free_bytes}};
+}
+
+Json die_report(const pipeline::Rig& rig, const ServedModel& model, const ModelStatus& status,
+                std::size_t stage) {
+  const plan::Placement& placement = status.plan.stages[stage];
+  const protocol::Bulletin::Die& posted = rig.bulletin().dies.at(placement.die.id);
+  const pipeline::DieCounters counters =
+      stage < status.dies.size() ? status.dies[stage] : pipeline::DieCounters();
+  std::vector<std::uint32_t> layers(placement.layers.count);
+  std::iota(layers.begin(), layers.end(), placement.layers.first);
+  Json report = die_identity(rig.info().die(placement.die.id));
+  report.update({{"pid", posted.pid.load()},
+                 {"state", name_of(status.state)},
+                 {"model", model.settings().name},
+                 {"layers", layers},
+                 {"allocated_bytes", counters.allocated_bytes},
+                 {"busy_seconds", counters.busy_seconds},
+                 {"swaps", posted.swaps.load()}});
+  return report;
+}
+
+Json slot_report(const pipeline::SlotCounters& slot) {
+  return {{"holder", slot.holder ? Json(*slot.holder) : Json()},
+          {"swaps", slot.swaps},
+          {"swap_seconds", slot.swap_seconds},
+          {"longest_swap_seconds", slot.longest_swap_seconds}};
+}
+
+config::Model read_load_request(const Fields& body, const service::Fleet& fleet) {
+  const std::string source = body.text("model").value_or("");
+  if (source.empty() || source.find('\0') != std::string::npos) {
+    body.reject("model", "must be a configured model's name, or a file in a model folder");
+  }
+  config::Model model{.name = config::default_model_name(source), .options = {.model = source}};
+  if (const config::Model* configured = fleet.configured(source)) model = *configured;
+  model.name = body.text("name").value_or(model.name);
+  if (const std::string problem = config::model_name_problem(model.name); !problem.empty()) {
+    body.reject("name", problem);
+  }
+  launch::ModelOptions& options = model.options;
+  if (body.has("dies") || body.has("die_ids")) {
+    options.dies = body.integer("dies", 1, protocol::kMaxDies);
+    options.die_ids.clear();
+  }
+  for (const Json& id : body["die_ids"]) {
+    options.die_ids.push_back(id.is_string() ? id.get<std::string>() : to_text(id));
+  }
+  if (const auto context = body.integer("ctx", 1, INT32_MAX)) options.context = *context;
+  options.kv = body.text("kv").value_or(options.kv);
+  return model;
+}
+
+}  // namespace
+
+http::Response get_health(const http::Request& /*request*/, service::Fleet& fleet) {
+  const service::Health health = fleet.health();
+  const bool serves = health == service::Health::kOk || health == service::Health::kDegraded;
+  return json_response({{"status", name_of(health)}}, serves ? 200 : 503);
+}
+
+http::Response get_models(const http::Request& /*request*/, service::Fleet& fleet) {
+  Json cards = Json::array();
+  for (const auto& model : fleet.models()) {
+    const ModelStatus status = model->status();
+    if (status.state == ModelState::kReady) cards.push_back(model_card(*model, status));
+  }
+  return json_response({{"object", "list"}, {"data", cards}});
+}
+
+http::Response get_model(const http::Request& request, service::Fleet& fleet) {
+  const auto model = require_model(fleet, request.path.substr(kModelPath.size()));
+  return json_response(model_card(*model, require_ready(*model)));
+}
+
+http::Response get_status(const http::Request& /*request*/, service::Fleet& fleet) {
+  const pipeline::RigInfo& rig = fleet.rig().info();
+  Json models = Json::array();
+  std::map<std::uint32_t, Json> in_use;
+  for (const auto& model : fleet.models()) {
+    const ModelStatus status = model->status();
+    models.push_back(model_report(*model, status));
+    for (std::size_t stage = 0; stage < status.plan.stages.size(); ++stage) {
+      in_use[status.plan.stages[stage].die.id] = die_report(fleet.rig(), *model, status, stage);
+    }
+  }
+  Json dies = Json::array();
+  Json spare_dies = Json::array();
+  for (const pipeline::RigDie& die : rig.dies) {
+    in_use.contains(die.index) ? dies.push_back(in_use[die.index])
+                               : spare_dies.push_back(die_identity(die));
+  }
+  return json_response({{"version", DIEMUX_VERSION},
+                        {"server_pid", getpid()},
+                        {"health", name_of(fleet.health())},
+                        {"rig", pipeline::name_of(rig.kind)},
+                        {"backend", pipeline::name_of(rig.backend)},
+                        {"overlap", rig.overlap},
+                        {"slot", slot_report(fleet.rig().slot_counters())},
+                        {"models", models},
+                        {"dies", dies},
+                        {"spare_dies", spare_dies}});
+}
+
+http::Response post_load(const http::Request& request, service::Fleet& fleet) {
+  const Json body = parse_body(request.body);
+  const config::Model model = read_load_request(Fields(body), fleet);
+  try {
+    fleet.load(model);
+  } catch (const service::Refusal& refusal) {
+    throw Error(409, refusal.what(), "model");
+  }
+  return json_response({{"name", model.name}}, 202);
+}
+
+http::Response post_unload(const http::Request& request, service::Fleet& fleet) {
+  const Json body = parse_body(request.body);
+  const std::string name = Fields(body).text("model").value_or("");
+  const auto model = fleet.find(name);
+  if (!model) throw Error(404, "there is no model " + excerpt(name), "model", "model_not_found");
+  model->unload("the model was unloaded");
+  return json_response({{"name", model->settings().name}}, 202);
+}
+
+}  // namespace diemux::api

@@ -1,0 +1,20 @@
+#pragma once
+
+// The routes that need no engine: what the daemon says of itself, and control.
+
+#include "daemon/http/message.h"
+#include "daemon/service/fleet.h"
+
+namespace diemux::api {
+
+inline constexpr std::string_view kModelPath = "/v1/models/";
+
+http::Response get_health(const http::Request& request, service::Fleet& fleet);
+http::Response get_models(const http::Request& request, service::Fleet& fleet);
+http::Response get_model(const http::Request& request, service::Fleet& fleet);
+http::Response get_status(const http::Request& request, service::Fleet& fleet);
+http::Response get_metrics(const http::Request& request, service::Fleet& fleet);
+http::Response post_load(const http::Request& request, service::Fleet& fleet);
+http::Response post_unload(const http::Request& request, service::Fleet& fleet);
+
+}  // namespace diemux::api

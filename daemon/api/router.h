@@ -1,0 +1,29 @@
+#pragma once
+
+#include "daemon/api/access.h"
+#include "daemon/api/job.h"
+#include "daemon/api/work_pool.h"
+#include "daemon/http/server.h"
+#include "daemon/service/fleet.h"
+
+namespace diemux::api {
+
+// The daemon's routes.
+class Router : public http::Handler {
+ public:
+  Router(http::Server& server, service::Fleet& fleet, Access access);
+
+  std::optional<http::Response> screen(const http::Request& request) override;
+  void handle(http::Request request, std::shared_ptr<http::Responder> responder) override;
+  http::Response refusal(unsigned status, const std::string& message) override;
+
+ private:
+  void complete(Route route, http::Request request, std::shared_ptr<http::Responder> responder);
+
+  http::Server& server_;
+  service::Fleet& fleet_;
+  Access access_;
+  WorkPool preparers_;
+};
+
+}  // namespace diemux::api

@@ -1,0 +1,65 @@
+#include "daemon/api/serve.h"
+
+#include <pthread.h>
+#include <spdlog/spdlog.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+
+#include "daemon/api/router.h"
+#include "daemon/http/wire.h"
+
+namespace diemux::api {
+namespace {
+
+// Together, well within the time that the owner allows.
+constexpr std::chrono::seconds kDrainTime{5};
+constexpr std::chrono::seconds kTimeToSendErrors{2};
+
+// Must come before any thread is started.
+posix::Fd catch_sigterm() {
+  std::signal(SIGPIPE, SIG_IGN);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  posix::Fd fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!fd) posix::throw_errno("signalfd");
+  return fd;
+}
+
+}  // namespace
+
+void serve(launch::Session& session, const config::Config& config) {
+  // A wrong option is reported now, not after a download.
+  for (const config::Model& model : config.models) {
+    launch::plan_request(session.rig().info(), model.options);
+  }
+  const posix::Fd signals = catch_sigterm();
+  http::Server server;
+  service::Fleet fleet(session, config);
+  Router router(server, fleet, Access(config.api_keys, geteuid()));
+
+  server.listen(session.rig().take_unix_listener(), router);
+  spdlog::info("listening on {}", config.socket);
+  if (posix::Fd listener = session.rig().take_tcp_listener()) {
+    spdlog::info("listening on http://{}", http::address_of(listener.get()));
+    server.listen(std::move(listener), router);
+  }
+
+  server.watch(fleet.doorbell(), [&] {
+    fleet.poll();
+    const std::string failure = fleet.start_failure();
+    if (!failure.empty()) throw std::runtime_error(failure);
+  });
+  server.watch(signals.get(), [&] {
+    signalfd_siginfo ignored{};
+    if (read(signals.get(), &ignored, sizeof ignored) < 0) return;
+    spdlog::info("stopping");
+    server.stop(kDrainTime + kTimeToSendErrors);
+    server.after(kDrainTime, [&fleet] { fleet.unload_all("the daemon is stopping"); });
+  });
+  server.run();
+}
+
+}  // namespace diemux::api

@@ -1,0 +1,159 @@
+#include "daemon/api/serve.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <memory>
+
+#include "daemon/cli/command.h"
+#include "daemon/cli/model_options.h"
+#include "daemon/launch/launch.h"
+
+namespace diemux::cli {
+namespace {
+
+// Empty text stands for a flag that was not given.
+struct Arguments {
+  std::string config_file;
+  std::string api_key_file;
+  std::string chat_template_file;
+  bool check = false;
+  config::Config flags{.rig = {.rig = "", .backend = "", .overlap = ""}};
+  config::Model model;
+};
+
+void prefer(const std::string& flag, std::string& setting) {
+  if (!flag.empty()) setting = flag;
+}
+
+launch::RigOptions merge(launch::RigOptions flags, const launch::RigOptions& file) {
+  const launch::RigOptions defaults;
+  if (flags.rig.empty()) flags.rig = file.rig;
+  if (flags.backend.empty()) flags.backend = file.backend;
+  if (flags.overlap.empty()) flags.overlap = file.overlap;
+  if (flags.die_timeout_s == defaults.die_timeout_s) flags.die_timeout_s = file.die_timeout_s;
+  if (flags.threads == defaults.threads) flags.threads = file.threads;
+  return flags;
+}
+
+std::optional<config::Model> model_of(const Arguments& arguments) {
+  config::Model model = arguments.model;
+  const launch::ModelOptions& options = model.options;
+  if (options.model.empty()) {
+    const config::Model defaults;
+    if (options.dies || !options.die_ids.empty() || options.context || !model.name.empty() ||
+        options.kv != defaults.options.kv || model.parallel || model.queue != defaults.queue ||
+        !arguments.chat_template_file.empty()) {
+      throw UsageError("a model's flags need --model; in a configuration file, use [[model]] keys");
+    }
+    return std::nullopt;
+  }
+  if (model.name.empty()) model.name = config::default_model_name(options.model);
+  if (const std::string problem = config::model_name_problem(model.name); !problem.empty()) {
+    throw UsageError("the model's name, which --name sets, " + problem);
+  }
+  if (model.parallel == 0U || model.parallel > config::kMaxParallel) {
+    throw UsageError(fmt::format("--parallel must be from 1 to {}", config::kMaxParallel));
+  }
+  if (model.queue == 0 || model.queue > config::kMaxQueue) {
+    throw UsageError(fmt::format("--queue must be from 1 to {}", config::kMaxQueue));
+  }
+  if (!arguments.chat_template_file.empty()) {
+    model.chat_template = config::read_text_file(arguments.chat_template_file);
+  }
+  return model;
+}
+
+config::Config settings_of(const Arguments& arguments) {
+  const config::Config& flags = arguments.flags;
+  config::Config config;
+  if (!arguments.config_file.empty()) config = config::read_config(arguments.config_file);
+  prefer(flags.socket, config.socket);
+  prefer(flags.socket_group, config.socket_group);
+  prefer(flags.listen, config.listen);
+  if (config.socket.empty()) config.socket = config::default_socket();
+  config.rig = merge(flags.rig, config.rig);
+  for (const std::string& folder : flags.model_folders) {
+    config.model_folders.push_back(std::filesystem::absolute(folder).lexically_normal());
+  }
+  if (const std::string& file = arguments.api_key_file; !file.empty()) {
+    config.api_keys = config::parse_api_keys(config::read_text_file(file), file);
+  } else if (const char* key = std::getenv("DIEMUX_API_KEY");
+             key != nullptr && config.api_keys.empty()) {
+    config.api_keys = config::parse_api_keys(key, "DIEMUX_API_KEY");
+  }
+  if (const auto model = model_of(arguments)) config.models = {*model};
+
+  if (config.models.empty() && config.model_folders.empty()) {
+    throw UsageError("there is nothing to serve: give --model, --model-folder or --config");
+  }
+  if (!config.listen.empty() && !config::is_loopback(config.listen) && config.api_keys.empty()) {
+    throw UsageError(fmt::format(
+        "{} is beyond loopback, so it needs an API key: give --api-key-file, or set DIEMUX_API_KEY",
+        config.listen));
+  }
+  return config;
+}
+
+void print(const config::Config& config) {
+  std::cout << fmt::format("socket {}\nrig {}, backend {}, overlap {}\n", config.socket,
+                           config.rig.rig, config.rig.backend, config.rig.overlap);
+  if (!config.listen.empty()) {
+    std::cout << fmt::format("listen {}, API keys: {}\n", config.listen, config.api_keys.size());
+  }
+  for (const std::string& folder : config.model_folders) std::cout << "folder " << folder << '\n';
+  for (const config::Model& model : config.models) {
+    const launch::ModelOptions& options = model.options;
+    const auto or_auto = [](auto count) { return count ? std::to_string(*count) : "auto"; };
+    std::cout << fmt::format("model {}: {}, dies {}, die_ids [{}], ctx {}, kv {}\n", model.name,
+                             options.model, or_auto(options.dies), fmt::join(options.die_ids, ","),
+                             or_auto(options.context), options.kv);
+  }
+}
+
+int run(const Arguments& arguments) {
+  const config::Config config = settings_of(arguments);
+  if (arguments.check) {
+    print(config);
+    return kExitSuccess;
+  }
+  launch::Grants grants{.model_folders = config.model_folders,
+                        .socket_path = config.socket,
+                        .socket_group = config.socket_group,
+                        .listen = config.listen};
+  for (const config::Model& model : config.models) grants.models.push_back(model.options.model);
+  return launch::run_server(config.rig, grants, [&config](launch::Session& session) {
+    api::serve(session, config);
+    return kExitSuccess;
+  });
+}
+
+Command describe() {
+  const auto arguments = std::make_shared<Arguments>();
+  config::Config& flags = arguments->flags;
+  config::Model& model = arguments->model;
+  std::vector<Option> options = {
+      {"--config", &arguments->config_file, "A TOML file of settings, which flags override"},
+      {"--check", &arguments->check, "Check and print the settings, and start nothing"},
+      {"--socket", &flags.socket, "Where to listen (default: " + config::default_socket() + ")"},
+      {"--socket-group", &flags.socket_group, "The group that may use the socket"},
+      {"--listen", &flags.listen, "Listen on TCP too, at HOST:PORT"},
+      {"--api-key-file", &arguments->api_key_file, "The keys for TCP, one to a line"},
+      {"--model-folder", &flags.model_folders, "A folder that `diemux load` may load from"},
+      {"--name", &model.name, "What requests call the model (default: after its file)"},
+      {"--parallel", &model.parallel, "Requests that run at once (default: 8, or 2 a die)"},
+      {"--queue", &model.queue, "Requests that may wait (default 64)"},
+      {"--chat-template-file", &arguments->chat_template_file, "Replaces the model's template"},
+  };
+  add_model_options(options, model.options, /*model_required=*/false);
+  add_rig_options(options, flags.rig);
+  return {"serve", "Run the daemon, in the foreground", options,
+          [arguments] { return run(*arguments); }};
+}
+
+const Registration kRegistration(describe);
+
+}  // namespace
+}  // namespace diemux::cli

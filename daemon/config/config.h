@@ -1,0 +1,66 @@
+#pragma once
+
+// The daemon's settings, from its configuration file and its flags.
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "daemon/launch/options.h"
+#include "kernels/ops/sampling.h"
+#include "model/plan/plan.h"
+
+namespace diemux::config {
+
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+inline constexpr std::uint32_t kMaxParallel = 256;
+inline constexpr std::uint32_t kMaxQueue = 256;
+
+struct Model {
+  std::string name;  // What requests call it.
+  launch::ModelOptions options;
+  std::optional<std::uint32_t> parallel;  // Requests that run at once.
+  std::uint32_t queue = 64;               // Requests that may wait.
+  std::uint32_t snapshots = plan::kDefaultSnapshots;
+  std::string chat_template;                     // Jinja source to use instead of the model's own.
+  kernels::Sampling sampling{.temperature = 1};  // For requests that do not say.
+};
+
+struct Config {
+  std::string socket;
+  std::string socket_group;
+  std::string listen;
+  std::vector<std::string> api_keys;
+  std::vector<std::string> model_folders;
+  launch::RigOptions rig;
+  std::vector<Model> models;
+};
+
+// Throws Error, which names the file, the line and the key. Paths are taken from the file's folder.
+Config read_config(const std::string& path);
+
+// A small UTF-8 file, without its byte-order mark and with LF for CRLF. Throws Error.
+std::string read_text_file(const std::string& path);
+// One key to a line; blank lines and those that start with # are skipped. Throws Error.
+std::vector<std::string> parse_api_keys(const std::string& text, const std::string& origin);
+
+// The repository's name, or the file's without .gguf and shard numbers.
+std::string default_model_name(const std::string& source);
+// Empty, or what is wrong with the name.
+std::string model_name_problem(const std::string& name);
+
+// Whether every address that HOST:PORT stands for is a loopback address.
+bool is_loopback(const std::string& listen);
+
+// DIEMUX_SOCKET; else where this user's daemon listens by default.
+std::string default_socket();
+// The same, but the system's daemon if this user runs none.
+std::string default_client_socket();
+
+}  // namespace diemux::config

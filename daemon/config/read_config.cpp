@@ -1,0 +1,199 @@
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "daemon/config/config.h"
+#include "model/hub/name.h"
+
+namespace diemux::config {
+namespace {
+
+// Reads a table's keys into their targets. A key that is absent leaves its target alone.
+class Section {
+ public:
+  Section(const toml::table& table, std::string file) : table_(table), file_(std::move(file)) {}
+
+  [[noreturn]] void reject(const toml::node& node, std::string_view key,
+                           const std::string& problem) const {
+    throw Error(fmt::format("{}:{}: `{}` {}", file_, node.source().begin.line, key, problem));
+  }
+  [[noreturn]] void reject(std::string_view key, const std::string& problem) const {
+    reject(table_.contains(key) ? *table_.get(key) : table_, key, problem);
+  }
+
+  const toml::node* find(std::string_view key) {
+    known_.push_back(key);
+    return table_.get(key);
+  }
+
+  void text(std::string_view key, std::string& target,
+            const std::vector<std::string>& choices = {}) {
+    const toml::node* node = find(key);
+    if (node == nullptr) return;
+    target = node->value_exact<std::string>().value_or("");
+    if (!choices.empty() && std::find(choices.begin(), choices.end(), target) == choices.end()) {
+      reject(key, fmt::format("must be one of \"{}\"", fmt::join(choices, "\", \"")));
+    }
+    check_text(*node, key, target);
+  }
+
+  template <typename Target>
+  void count(std::string_view key, Target& target, std::uint32_t least, std::uint32_t most) {
+    const toml::node* node = find(key);
+    if (node == nullptr) return;
+    const std::optional<std::int64_t> value = node->value_exact<std::int64_t>();
+    if (!value || *value < least || *value > most) {
+      reject(key, fmt::format("must be a whole number from {} to {}, without quotes", least, most));
+    }
+    target = static_cast<std::uint32_t>(*value);
+  }
+
+  void number(std::string_view key, float& target, double most) {
+    const toml::node* node = find(key);
+    if (node == nullptr) return;
+    const double value = node->value_or(-1.0);
+    if (!(value >= 0 && value <= most)) {
+      reject(key, fmt::format("must be a number from 0 to {}, without quotes", most));
+    }
+    target = static_cast<float>(value);
+  }
+
+  // Whole numbers count as text too.
+  void list(std::string_view key, std::vector<std::string>& target) {
+    const toml::node* node = find(key);
+    if (node == nullptr) return;
+    if (!node->is_array()) reject(key, "must be a list, in square brackets");
+    for (const toml::node& entry : *node->as_array()) {
+      target.push_back(entry.is_integer() ? std::to_string(entry.as_integer()->get())
+                                          : entry.value_exact<std::string>().value_or(""));
+      check_text(entry, key, target.back());
+    }
+  }
+
+  std::string resolved(const std::string& path) const {
+    if (path.empty()) return path;
+    return (std::filesystem::absolute(file_).parent_path() / path).lexically_normal();
+  }
+
+  // Passes the text and the path of the file that `key` names to `use`.
+  template <typename Use>
+  void file(std::string_view key, Use use) {
+    std::string path;
+    text(key, path);
+    try {
+      if (!path.empty()) use(read_text_file(resolved(path)), resolved(path));
+    } catch (const Error& error) {
+      reject(key, fmt::format("cannot be used: {}", error.what()));
+    }
+  }
+
+  void reject_other_keys(std::string_view place) const {
+    for (const auto& [key, node] : table_) {
+      if (std::find(known_.begin(), known_.end(), key.str()) != known_.end()) continue;
+      reject(node, key.str(),
+             fmt::format("is not a key {}. The keys there are {}", place, fmt::join(known_, ", ")));
+    }
+  }
+
+ private:
+  void check_text(const toml::node& node, std::string_view key, const std::string& value) const {
+    if (value.empty() || value.find('\0') != std::string::npos) {
+      reject(node, key, "must be text in quotes, and not empty");
+    }
+  }
+
+  const toml::table& table_;
+  std::string file_;
+  std::vector<std::string_view> known_;
+};
+
+void read_rig(Section section, launch::RigOptions& rig) {
+  section.text("kind", rig.rig, {"auto", "swap", "mapped", "sim"});
+  section.text("backend", rig.backend, {"auto", "cuda", "cpu"});
+  section.text("overlap", rig.overlap, {"auto", "on", "off"});
+  section.count("die_timeout", rig.die_timeout_s, 1, 3600);
+  section.count("threads", rig.threads, 1, 256);
+  section.reject_other_keys("of [rig]");
+}
+
+Model read_model(Section section, const std::vector<Model>& earlier) {
+  Model model;
+  launch::ModelOptions& options = model.options;
+  section.text("source", options.model);
+  model.name = default_model_name(options.model);
+  section.text("name", model.name);
+  section.count("dies", options.dies, 1, 16);
+  section.list("die_ids", options.die_ids);
+  section.count("ctx", options.context, 1, 1 << 24);
+  section.text("kv", options.kv, {"f16", "f32", "q8_0"});
+  section.count("parallel", model.parallel, 1, kMaxParallel);
+  section.count("queue", model.queue, 1, kMaxQueue);
+  section.count("snapshots", model.snapshots, 0, 1024);
+  section.file("chat_template_file", [&model](const std::string& text, const std::string&) {
+    model.chat_template = text;
+  });
+  section.number("temperature", model.sampling.temperature, 2);
+  section.number("top_p", model.sampling.top_p, 1);
+  section.number("min_p", model.sampling.min_p, 1);
+  section.count("top_k", model.sampling.top_k, 0, INT32_MAX);
+  section.reject_other_keys("of [[model]]");
+
+  if (options.model.empty()) section.reject("source", "is missing: a GGUF file, or hf:OWNER/REPO");
+  if (!hub::is_hub_name(options.model)) options.model = section.resolved(options.model);
+  if (const std::string problem = model_name_problem(model.name); !problem.empty()) {
+    section.reject("name", problem);
+  }
+  for (const Model& other : earlier) {
+    if (other.name == model.name) section.reject("name", "must differ from every other model's");
+  }
+  return model;
+}
+
+toml::table parse(const std::string& path) {
+  const std::string text = read_text_file(path);
+  try {
+    return toml::parse(text, std::string_view(path));
+  } catch (const toml::parse_error& error) {
+    const toml::source_position& place = error.source().begin;
+    throw Error(fmt::format("{}:{}:{}: this is not valid TOML: {}", path, place.line, place.column,
+                            error.description()));
+  }
+}
+
+}  // namespace
+
+Config read_config(const std::string& path) {
+  const toml::table table = parse(path);
+  Section top(table, path);
+  Config config;
+  top.text("socket", config.socket);
+  config.socket = top.resolved(config.socket);
+  top.text("socket_group", config.socket_group);
+  top.text("listen", config.listen);
+  if (!config.listen.empty() && config.listen.find(':') == std::string::npos) {
+    top.reject("listen", "must be HOST:PORT, as \"127.0.0.1:8080\"");
+  }
+  top.file("api_key_file", [&config](const std::string& text, const std::string& origin) {
+    config.api_keys = parse_api_keys(text, origin);
+  });
+  top.list("model_folders", config.model_folders);
+  for (std::string& folder : config.model_folders) folder = top.resolved(folder);
+
+  if (const toml::node* rig = top.find("rig")) {
+    if (!rig->is_table()) top.reject("rig", "must be a section, written [rig]");
+    read_rig({*rig->as_table(), path}, config.rig);
+  }
+  if (const toml::node* models = top.find("model")) {
+    if (!models->is_array_of_tables()) top.reject("model", "must be a section, written [[model]]");
+    for (const toml::node& model : *models->as_array()) {
+      config.models.push_back(read_model({*model.as_table(), path}, config.models));
+    }
+  }
+  top.reject_other_keys("at the top of the file");
+  return config;
+}
+
+}  // namespace diemux::config

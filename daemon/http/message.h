@@ -1,0 +1,56 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace diemux::http {
+
+struct Peer {
+  std::optional<uid_t> uid;  // Vouched for by the kernel. Only a Unix socket's peer has one.
+  std::string address;       // Of a TCP peer.
+};
+
+struct Request {
+  std::string method;
+  std::string path;                            // Percent-decoded, without the query.
+  std::map<std::string, std::string> headers;  // By name, in lower case.
+  std::string body;
+  Peer peer;
+
+  // Empty if there is none.
+  std::string_view header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
+};
+
+struct Response {
+  unsigned status = 200;
+  std::string body;
+  std::string content_type = "application/json";
+  std::map<std::string, std::string> headers;
+};
+
+// The answer to one request: respond(); or begin(), any number of write(), and end(). No call
+// blocks, and all do nothing once the client has left or the answer is complete.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  virtual void respond(const Response& response) = 0;
+  // Sends the status and the headers at once, and ignores the body.
+  virtual void begin(const Response& response) = 0;
+  virtual void write(std::string_view bytes) = 0;
+  virtual void end() = 0;
+
+  virtual bool is_open() const = 0;
+  // Called if the client leaves before the answer is complete; never from within the calls above.
+  virtual void on_abandon(std::function<void()> callback) = 0;
+};
+
+}  // namespace diemux::http

@@ -1,0 +1,78 @@
+#pragma once
+
+// The models of a daemon.
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "barswap/posix/fd.h"
+#include "daemon/service/served_model.h"
+
+namespace diemux::service {
+
+// A request to load a model cannot be met as it stands.
+class Refusal : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Health {
+  kOk,
+  kDegraded,  // Some model has failed, and another is ready.
+  kLoading,
+  kUnavailable,
+};
+const char* name_of(Health health);
+
+// For the event loop's thread, except where it says otherwise.
+class Fleet {
+ public:
+  // Starts to load the configured models.
+  Fleet(launch::Session& session, const config::Config& config);
+  ~Fleet();
+
+  pipeline::Rig& rig() const { return session_.rig(); }
+  // Readable whenever poll() has something to do.
+  int doorbell() const { return doorbell_.get(); }
+  // Delivers the engines' events, and drops the models that have been unloaded.
+  void poll();
+
+  // Starts to load a configured model again, or a file from a model folder. Throws Refusal.
+  void load(config::Model settings);
+  void unload_all(const std::string& reason);
+
+  // For any thread.
+  std::vector<std::shared_ptr<ServedModel>> models() const;
+  // By name or source; null if there is none. For any thread.
+  std::shared_ptr<ServedModel> find(const std::string& name) const;
+  // Like find(), but a daemon that has only ever had one model takes any name for it, since many
+  // clients cannot be told another; and no name means the only model.
+  std::shared_ptr<ServedModel> choose(const std::string& name) const;
+  // The settings of a configured model, by name or source; null if there is none.
+  const config::Model* configured(const std::string& name) const;
+
+  Health health() const;
+  // Empty, or why none of the configured models could be loaded.
+  std::string start_failure() const;
+
+ private:
+  void start(config::Model settings, bool at_start);
+  arch::Model open(const std::string& source, const hub::OnProgress& on_progress) const;
+  std::vector<std::uint32_t> busy_dies() const;
+
+  launch::Session& session_;
+  config::Config config_;
+  posix::Fd doorbell_;
+  std::vector<std::weak_ptr<ServedModel>> first_models_;
+
+  std::mutex planning_mutex_;
+  mutable std::mutex mutex_;  // Guards the next two.
+  std::set<std::string> names_ever_;
+  std::vector<std::shared_ptr<ServedModel>> models_;
+};
+
+}  // namespace diemux::service
