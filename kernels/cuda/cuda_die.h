@@ -17,6 +17,8 @@ struct Options {
   bool graphs = true;
   // For tests: every buffer is its own allocation, between guard bytes that wait() checks.
   bool guards = false;
+  // For tests: shape launches for this many multiprocessors. Zero takes the GPU's own count.
+  std::uint32_t multiprocessors = 0;
 };
 
 // Loads the driver, and creates the process's context on the GPU.

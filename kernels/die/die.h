@@ -39,6 +39,9 @@ struct Upload {
   const std::byte* data = nullptr;  // In shared memory; at most kMaxUploadBytes.
 };
 
+// The upload's size. Throws DieError unless it is a piece of one of the program's tensors.
+std::uint64_t upload_bytes(const Program& program, const Upload& upload);
+
 struct Ceilings {
   double copy_bytes_per_s = 0;  // Bytes read plus bytes written.
   double fma_flops_per_s = 0;

@@ -1,0 +1,134 @@
+#include "kernels/cuda/cuda_die.h"
+
+#include <fmt/core.h>
+
+#include "kernels/cuda/packing.h"
+#include "kernels/cuda/probes.h"
+#include "kernels/cuda/step_graph.h"
+#include "kernels/cuda/vram.h"
+#include "kernels/ops/ring.h"
+
+namespace diemux::kernels::cuda {
+namespace {
+
+class CudaDie final : public Die {
+ public:
+  CudaDie(const Lease& lease, const Options& options)
+      : options_(options), context_(lease, options) {}
+
+  DieInfo info(const Lease& lease) override {
+    DieInfo info = context_.info(lease);
+    info.allocated_bytes = vram_.allocated_bytes();
+    return info;
+  }
+
+  void share(const Lease& lease, std::span<std::byte> memory) override {
+    context_.share(lease, memory);
+  }
+
+  void load(const Lease& lease, const Program& program, std::byte* ring,
+            const RingLayout& layout) override {
+    validate(program);
+    context_.synchronize(lease);
+    for (; !graphs_.empty(); graphs_.pop_back()) graphs_.back().destroy(lease);
+    program_ = program;
+    vram_.allocate(lease, context_, program_, options_.guards);
+
+    const HostRing host_ring{
+        device_pointer<std::uint8_t>(context_.device_address(ring, ring_bytes(layout))), layout};
+    const Placement placement{program_, vram_.addresses(), host_ring, context_.multiprocessors()};
+    const std::vector<Pool> table = pools(placement);
+    if (!table.empty()) {
+      context_.driver.cuMemcpyHtoDAsync(lease, vram_.addresses().scratch[kPoolTable], table.data(),
+                                        table.size() * sizeof(Pool), context_.stream);
+    }
+    for (const Bucket bucket : buckets(program_.capacity)) {
+      graphs_.emplace_back(lease, context_, placement, bucket);
+    }
+    context_.synchronize(lease);
+  }
+
+  // A matrix is repacked on the die, so that the host only reads it.
+  void queue_upload(const Lease& lease, const Upload& upload) override {
+    const std::uint64_t bytes = upload_bytes(program_, upload);
+    const Tensor& tensor = program_.tensors[upload.tensor];
+    const CUdeviceptr target = vram_.addresses().tensors[upload.tensor];
+    const bool is_matrix = tensor.use == TensorUse::kMatrix;
+    const CUdeviceptr landing = is_matrix ? vram_.addresses().scratch[kWork] : target;
+    context_.device_address(upload.data, bytes);  // Only from shared memory is the copy queued.
+    context_.driver.cuMemcpyHtoDAsync(lease, landing, upload.data, bytes, context_.stream);
+    if (!is_matrix) return;
+    const RepackArgs args{
+        device_pointer<std::uint8_t>(landing),
+        device_pointer<std::uint8_t>(target + upload.first_row / kTileRows * tile_bytes(tensor)),
+        static_cast<std::uint32_t>(row_bytes(tensor.type, tensor.columns)),
+        tensor.columns / kUnitWeights, upload.row_count};
+    context_.run(lease, {weight_kernel("repack", tensor.type),
+                         {blocks_for(args.units, kBlockWarps), blocks_for(args.rows, kTileRows)},
+                         kBlockThreads,
+                         args});
+  }
+
+  void queue_mark(const Lease& lease, std::uint32_t* mark, std::uint32_t value) override {
+    const MarkArgs args{device_pointer<std::uint32_t>(context_.device_address(mark, sizeof *mark)),
+                        value};
+    context_.run(lease, {{"step", "write_mark"}, {}, kWarpLanes, args});
+  }
+
+  void queue_step(const Lease& lease, RowKind kind, std::uint32_t row_count) override {
+    const StepGraph& graph = graph_for(kind, row_count);
+    options_.graphs ? graph.launch(lease) : graph.launch_one_by_one(lease);
+  }
+
+  void wait(const Lease& lease) override {
+    context_.synchronize(lease);
+    vram_.check_guards(lease, context_);
+  }
+
+  void check(const Lease& lease) override {
+    const CUresult result = context_.driver.cuStreamQuery.attempt(lease, context_.stream);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
+      context_.driver.fail("the die's queued work", result);
+    }
+  }
+
+  std::vector<double> profile_step(const Lease& lease, RowKind kind,
+                                   std::uint32_t row_count) override {
+    return graph_for(kind, row_count).profile(lease);
+  }
+
+  Ceilings measure_ceilings(const Lease& lease) override {
+    return cuda::measure_ceilings(lease, context_);
+  }
+
+  void write_pattern(const Lease& lease, std::uint64_t bytes, std::uint32_t seed) override {
+    pattern_.write(lease, context_, bytes, seed);
+  }
+
+  std::uint64_t count_pattern_errors(const Lease& lease, std::uint32_t seed) override {
+    return pattern_.count_errors(lease, context_, seed);
+  }
+
+ private:
+  const StepGraph& graph_for(RowKind kind, std::uint32_t row_count) const {
+    for (const StepGraph& graph : graphs_) {
+      if (graph.serves(kind, row_count)) return graph;
+    }
+    throw DieError(fmt::format("no loaded program takes a step of {} rows", row_count));
+  }
+
+  Options options_;
+  Context context_;
+  Program program_;
+  Vram vram_;
+  std::vector<StepGraph> graphs_;
+  Pattern pattern_;
+};
+
+}  // namespace
+
+std::unique_ptr<Die> open_die(const Lease& lease, const Options& options) {
+  return std::make_unique<CudaDie>(lease, options);
+}
+
+}  // namespace diemux::kernels::cuda

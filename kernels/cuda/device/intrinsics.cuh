@@ -1,0 +1,131 @@
+#pragma once
+
+// What the kernels need of the GPU, without a CUDA toolkit's headers. Only sm_37 instructions.
+// The tests' emulator declares the same names, to run the kernels' source on a CPU.
+
+#include <cstdint>
+
+#include "kernels/cuda/arguments.h"
+#include "kernels/cuda/float_bits.h"
+
+#define DIEMUX_PASTE(a, b) a##b
+#define DIEMUX_JOIN(a, b) DIEMUX_PASTE(a, b)
+
+namespace diemux::kernels::cuda {
+
+using u8 = std::uint8_t;
+using u32 = std::uint32_t;
+using u64 = std::uint64_t;
+
+}  // namespace diemux::kernels::cuda
+
+#ifdef __CUDA__
+
+#define DEVICE DIEMUX_PORTABLE
+#define SHARED static __attribute__((shared, aligned(16)))
+#define UNROLL DIEMUX_UNROLL
+#define DIEMUX_PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) DIEMUX_PRAGMA(unroll count)
+// `threads` is the largest block; `blocks` of them must fit in 65,536 registers.
+#define KERNEL(name, Args, threads, blocks) \
+  extern "C" __attribute__((global, launch_bounds(threads, blocks))) void name(const Args args)
+
+namespace diemux::kernels::cuda {
+
+using Float2 = float __attribute__((ext_vector_type(2)));
+using Float4 = float __attribute__((ext_vector_type(4)));
+using Word2 = u32 __attribute__((ext_vector_type(2)));
+using Word4 = u32 __attribute__((ext_vector_type(4)));
+
+DEVICE u32 thread_index() {
+  return __nvvm_read_ptx_sreg_tid_x();
+}
+DEVICE u32 block_threads() {
+  return __nvvm_read_ptx_sreg_ntid_x();
+}
+DEVICE u32 block_x() {
+  return __nvvm_read_ptx_sreg_ctaid_x();
+}
+DEVICE u32 block_y() {
+  return __nvvm_read_ptx_sreg_ctaid_y();
+}
+DEVICE u32 block_z() {
+  return __nvvm_read_ptx_sreg_ctaid_z();
+}
+DEVICE u32 blocks_x() {
+  return __nvvm_read_ptx_sreg_nctaid_x();
+}
+
+extern __attribute__((shared, aligned(16))) float dynamic_shared_floats[];
+DEVICE float* dynamic_shared() {
+  return dynamic_shared_floats;
+}
+
+DEVICE void sync_block() {
+  __syncthreads();
+}
+DEVICE void sync_warp() {
+  __nvvm_bar_warp_sync(~0U);
+}
+DEVICE void fence_device() {
+  __nvvm_membar_gl();
+}
+DEVICE void fence_system() {
+  __nvvm_membar_sys();
+}
+
+// All 32 lanes must take part.
+DEVICE u32 shuffle_xor(u32 value, u32 lanes) {
+  return __nvvm_shfl_sync_bfly_i32(~0U, value, lanes, 31);
+}
+DEVICE u32 shuffle_from(u32 value, u32 lane) {
+  return __nvvm_shfl_sync_idx_i32(~0U, value, lane, 31);
+}
+
+DEVICE u32 atomic_add(u32* total, u32 value) {
+  return __nvvm_atom_add_gen_i(reinterpret_cast<int*>(total), value);
+}
+
+DEVICE float load_constant(const float* from) {
+  return __nvvm_ldg_f(from);
+}
+DEVICE Float4 load_constant(const Float4* from) {
+  return __nvvm_ldg_f4(from);
+}
+DEVICE Word2 load_constant(const Word2* from) {
+  return __nvvm_ldg_ui2(from);
+}
+DEVICE Word4 load_constant(const Word4* from) {
+  return __nvvm_ldg_ui4(from);
+}
+
+// Starts a line on its way from VRAM to the L2 cache.
+DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+DEVICE float exp2_approx(float x) {
+  return __nvvm_ex2_approx_f(x);
+}
+DEVICE float log2_approx(float x) {
+  return __nvvm_lg2_approx_f(x);
+}
+DEVICE float sin_approx(float x) {
+  return __nvvm_sin_approx_f(x);
+}
+DEVICE float cos_approx(float x) {
+  return __nvvm_cos_approx_f(x);
+}
+DEVICE float rsqrt_approx(float x) {
+  return __nvvm_rsqrt_approx_f(x);
+}
+// Within two units in the last place, and without the subroutine that exact division calls.
+DEVICE float divide(float a, float b) {
+  float quotient;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
+  return quotient;
+}
+
+}  // namespace diemux::kernels::cuda
+
+#endif

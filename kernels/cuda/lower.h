@@ -1,0 +1,51 @@
+#pragma once
+
+// Turns a program's operations into kernel launches. Needs no driver.
+
+#include <vector>
+
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/memory_plan.h"
+
+namespace diemux::kernels::cuda {
+
+// The steps that one list of launches serves.
+struct Bucket {
+  RowKind kind;
+  std::uint32_t max_rows;
+};
+
+// Smallest first, within each kind.
+std::vector<Bucket> buckets(const Capacity& capacity);
+
+// A program, and where its pieces lie.
+struct Placement {
+  const Program& program;
+  const Pieces& addresses;
+  HostRing ring;
+  std::uint32_t multiprocessors;
+
+  template <typename T>
+  T* scratch(Scratch piece) const {
+    return reinterpret_cast<T*>(addresses.scratch[piece]);
+  }
+  // These three give null for kNone.
+  float* buffer(BufferId id) const { return at<float>(addresses.buffers, id); }
+  const float* vector(TensorId id) const { return at<float>(addresses.tensors, id); }
+  std::uint8_t* tiles(TensorId id) const { return at<std::uint8_t>(addresses.tensors, id); }
+
+ private:
+  template <typename T>
+  static T* at(const std::vector<std::uint64_t>& list, std::int32_t id) {
+    return id == kNone ? nullptr : reinterpret_cast<T*>(list[id]);
+  }
+};
+
+std::vector<Launch> lower(const Placement& placement, Bucket bucket);
+
+// What run_state_commands copies within.
+std::vector<Pool> pools(const Placement& placement);
+
+KernelName weight_kernel(const std::string& stem, QuantType type);
+
+}  // namespace diemux::kernels::cuda

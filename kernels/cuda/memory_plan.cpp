@@ -1,0 +1,157 @@
+#include "kernels/cuda/memory_plan.h"
+
+#include <algorithm>
+
+#include "kernels/cuda/cuda_die.h"
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/packing.h"
+#include "kernels/ops/ring.h"
+
+namespace diemux::kernels::cuda {
+namespace {
+
+static_assert(kPackedRows == kTileRows && kAttentionMaxHeadSize == kMaxHeadSize &&
+              kRouteMaxExperts == kMaxExperts && kRouteMaxUsed == kMaxExpertsUsed &&
+              kConvHistory == kConvTaps);
+
+std::uint32_t channels(const DeltaNet& net) {
+  return (2 * net.key_heads + net.value_heads) * net.head_size;
+}
+
+// Grows the scratch pieces to what each operation needs.
+class ScratchNeeds {
+ public:
+  ScratchNeeds(const Program& program, Pieces& sizes)
+      : program_(program), sizes_(sizes), rows_(program.capacity.step_rows) {}
+
+  void need(Scratch piece, std::uint64_t count, std::uint64_t bytes_each = sizeof(float)) {
+    sizes_.scratch[piece] = std::max(sizes_.scratch[piece], count * bytes_each);
+  }
+
+  void operator()(const Embed& /*embed*/) {}
+
+  void operator()(const Project& project) {
+    if (project.norm != kNone) need(kNormed, rows_ * program_.buffer_widths[project.input]);
+  }
+
+  void operator()(const Attention& attention) {
+    const std::uint64_t decode_heads = std::uint64_t{kMaxSpans} * attention.heads;
+    need(kWork, rows_ * attention.heads * attention.head_size);
+    need(kWork, decode_heads * max_splits(attention) * partial_floats(attention.head_size));
+    need(kArrivals, decode_heads);
+  }
+
+  void operator()(const DeltaNet& net) { need(kWork, rows_ * channels(net)); }
+
+  void operator()(const Experts& experts) {
+    const Tensor& gate = program_.tensors[experts.gate];
+    const std::uint64_t choices = rows_ * experts.used;
+    need(kNormed, rows_ * gate.columns);
+    need(kWork, choices * gate.rows);
+    need(kExpertOutputs, choices * gate.columns);
+    need(kChoices, choices, sizeof(Choice));
+    need(kSortedChoices, choices);
+    need(kExpertBatches, max_expert_batches(choices, gate.experts), sizeof(ExpertBatch));
+  }
+
+  void operator()(const Predict& predict) {
+    const std::uint64_t vocabulary = program_.tensors[predict.weight].rows;
+    need(kLogits, program_.capacity.step_outputs * vocabulary);
+    need(kAdjustedLogits, kMaxSpans * vocabulary);
+    need(kCandidates, kMaxSpans * vocabulary, sizeof(Candidate));
+    need(kPredictions, program_.capacity.step_outputs, sizeof(Prediction));
+  }
+
+ private:
+  const Program& program_;
+  Pieces& sizes_;
+  std::uint64_t rows_;
+};
+
+}  // namespace
+
+std::uint64_t tile_bytes(const Tensor& matrix) {
+  switch (matrix.type) {
+#define X(name)            \
+  case QuantType::k##name: \
+    return Packed<format::name>::tile_bytes(matrix.columns / kUnitWeights);
+    DIEMUX_FOR_EACH_FORMAT(X)
+#undef X
+  }
+  throw std::invalid_argument("unknown weight type");
+}
+
+std::uint64_t matrix_bytes(const Tensor& matrix) {
+  return blocks_for(matrix.rows, kTileRows) * tile_bytes(matrix);
+}
+
+std::uint32_t kv_plane_bytes(const Attention& attention, KvType type) {
+  const std::uint32_t values = kPageTokens * attention.head_size;
+  if (type == KvType::kQ8_0) return values / 32 * 34;
+  return values * (type == KvType::kF16 ? 2 : 4);
+}
+
+// Enough blocks to fill a GPU. The result depends on the splits, so they depend on the model alone.
+std::uint32_t max_splits(const Attention& attention) {
+  return std::clamp(256 / attention.kv_heads, 1U, kDecodeMaxSplits);
+}
+
+std::uint32_t pool_entry_bytes(const Operation& operation, KvType type) {
+  if (const auto* attention = std::get_if<Attention>(&operation)) {
+    return 2 * attention->kv_heads * kv_plane_bytes(*attention, type);
+  }
+  if (const auto* net = std::get_if<DeltaNet>(&operation)) {
+    return 4 * (net->value_heads * net->head_size * net->head_size + kConvHistory * channels(*net));
+  }
+  return 0;
+}
+
+// Each expert may leave one batch partly filled.
+std::uint32_t max_expert_batches(std::uint32_t choices, std::uint32_t experts) {
+  return choices / kExpertBatchRows + std::min(choices, experts);
+}
+
+Pieces piece_sizes(const Program& program) {
+  const Capacity& capacity = program.capacity;
+  Pieces sizes;
+  ScratchNeeds needs(program, sizes);
+  for (const Tensor& tensor : program.tensors) {
+    if (tensor.use == TensorUse::kVector) {
+      sizes.tensors.push_back(sizeof(float) * tensor.columns);
+      continue;
+    }
+    sizes.tensors.push_back(tensor.experts * matrix_bytes(tensor));
+    const std::uint64_t file_bytes =
+        row_bytes(tensor.type, tensor.columns) * tensor.rows * tensor.experts;
+    needs.need(kWork, std::min<std::uint64_t>(file_bytes, kMaxUploadBytes), 1);
+  }
+  for (const std::uint64_t width : program.buffer_widths) {
+    sizes.buffers.push_back(sizeof(float) * width * capacity.step_rows);
+  }
+  for (const Operation& operation : program.operations) {
+    const std::uint64_t entries =
+        std::holds_alternative<Attention>(operation) ? capacity.kv_pages : capacity.states;
+    sizes.pools.push_back(entries * pool_entry_bytes(operation, capacity.kv_type));
+    std::visit(needs, operation);
+  }
+  needs.need(kStep, 1, offsetof(Step, control) + max_control_bytes(capacity));
+  needs.need(kRows, capacity.step_rows, sizeof(Row));
+  needs.need(kOutputRows, capacity.step_outputs);
+  needs.need(kPoolTable, program.operations.size(), sizeof(Pool));
+  return sizes;
+}
+
+Footprint footprint(const Program& program) {
+  Pieces sizes = piece_sizes(program);
+  Footprint total;
+  for (const std::uint64_t bytes : sizes.tensors) total.weight_bytes += padded(bytes);
+  for (std::size_t i = 0; i < sizes.pools.size(); ++i) {
+    const bool is_kv = std::holds_alternative<Attention>(program.operations[i]);
+    (is_kv ? total.kv_bytes : total.state_bytes) += padded(sizes.pools[i]);
+  }
+  for (const std::uint64_t bytes : sizes.buffers) total.scratch_bytes += padded(bytes);
+  for (const std::uint64_t bytes : sizes.scratch) total.scratch_bytes += padded(bytes);
+  return total;
+}
+
+}  // namespace diemux::kernels::cuda

@@ -1,0 +1,67 @@
+#pragma once
+
+// Every piece of VRAM that a program needs. The planner's figures and the allocation both come
+// from here, so they cannot disagree.
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/ops/program.h"
+
+namespace diemux::kernels::cuda {
+
+// Operations take turns with these.
+enum Scratch : std::size_t {
+  kStep,
+  kRows,
+  kOutputRows,
+  kPoolTable,
+  kArrivals,
+  kNormed,
+  kWork,  // An upload, attention's scratch, convolved rows, or the experts' hidden rows.
+  kChoices,
+  kSortedChoices,
+  kExpertBatches,
+  kExpertOutputs,
+  kLogits,
+  kAdjustedLogits,
+  kCandidates,
+  kPredictions,
+  kScratchCount,
+};
+
+// Holds the pieces' sizes in bytes, and later their addresses.
+struct Pieces {
+  std::vector<std::uint64_t> tensors;
+  std::vector<std::uint64_t> buffers;
+  std::vector<std::uint64_t> pools;  // For each operation: its KV pages or its states.
+  std::array<std::uint64_t, kScratchCount> scratch{};
+
+  template <typename Visit>
+  void for_each(Visit visit) {
+    for (auto* list : {&tensors, &buffers, &pools}) {
+      for (std::uint64_t& piece : *list) visit(piece);
+    }
+    for (std::uint64_t& piece : scratch) visit(piece);
+  }
+};
+
+Pieces piece_sizes(const Program& program);
+
+// What a piece takes, with the padding that aligns the next.
+constexpr std::uint64_t padded(std::uint64_t bytes) {
+  return (bytes + 255) / 256 * 256;
+}
+
+std::uint64_t tile_bytes(const Tensor& matrix);
+// Of one expert.
+std::uint64_t matrix_bytes(const Tensor& matrix);
+
+std::uint32_t kv_plane_bytes(const Attention& attention, KvType type);
+std::uint32_t max_splits(const Attention& attention);
+// One KV page, or one recurrent state. Zero for an operation that keeps neither.
+std::uint32_t pool_entry_bytes(const Operation& operation, KvType type);
+std::uint32_t max_expert_batches(std::uint32_t choices, std::uint32_t experts);
+
+}  // namespace diemux::kernels::cuda
