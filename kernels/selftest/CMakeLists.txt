@@ -1,0 +1,1 @@
+diemux_library(diemux_selftest PUBLIC diemux_die PRIVATE diemux_cpu)

@@ -1,0 +1,52 @@
+#pragma once
+
+// Plays a case's script on a die. One die takes the stages in turn.
+
+#include <map>
+#include <span>
+#include <utility>
+
+#include "kernels/die/die.h"
+#include "kernels/ops/ring.h"
+#include "kernels/selftest/case.h"
+
+namespace diemux::kernels::selftest {
+
+// The host memory that a player needs to have been shared with the die.
+inline constexpr std::size_t kSharedBytes = std::size_t{64} << 20;
+
+struct Output {
+  std::vector<float> logits;
+  Prediction prediction;
+};
+// By sequence and position.
+using Outputs = std::map<std::pair<std::uint32_t, std::uint32_t>, Output>;
+
+class Player {
+ public:
+  // Writes all of the script's steps into a ring at the start of `shared`.
+  Player(const Case& played, const Script& script, std::span<std::byte> shared);
+
+  // Loads the stage, uploads its weights and runs every step.
+  void run_stage(const Lease& lease, Die& die, std::uint32_t index);
+  // Throws DieError if a step failed.
+  Outputs outputs() const;
+
+  const RingShape& shape() const { return shape_; }
+
+ private:
+  void write_steps();
+  void upload(const Lease& lease, Die& die, std::uint32_t stage, TensorId id);
+
+  const Case& case_;
+  const Script& script_;
+  RingShape shape_;
+  std::span<std::byte> ring_;
+  std::span<std::byte> staging_;
+  std::vector<std::vector<Outputs::key_type>> rows_;  // Of each step.
+};
+
+Outputs play(const Lease& lease, Die& die, const Case& played, const Script& script,
+             std::span<std::byte> shared);
+
+}  // namespace diemux::kernels::selftest

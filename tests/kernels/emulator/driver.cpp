@@ -1,0 +1,252 @@
+// The driver calls that diemux makes, for emulated K80 dies. Work is done as it is queued.
+//
+//   CUDA_EMULATOR_FAIL=CALL:CODE   makes cuInit, cuModuleLoadData or cuMemAlloc fail
+//   CUDA_EMULATOR_GPUS=N           how many dies there are (1)
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tests/kernels/emulator/threads.h"
+
+namespace {
+
+using diemux::emulator::Kernel;
+using diemux::emulator::Shape;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kVramBytes = std::size_t{11441} << 20;
+
+struct Node {
+  const Kernel* kernel;
+  Shape shape;
+  std::vector<char> argument;
+};
+using Graph = std::vector<Node>;
+
+std::map<CUdeviceptr, std::size_t> allocations;
+std::size_t allocated_bytes = 0;
+CUresult stream_error = CUDA_SUCCESS;
+
+CUresult planted_result(const std::string& call) {
+  const char* plan = std::getenv("CUDA_EMULATOR_FAIL");
+  if (plan == nullptr || !std::string(plan).starts_with(call + ":")) return CUDA_SUCCESS;
+  return static_cast<CUresult>(std::stoi(plan + call.size() + 1));
+}
+
+// Refuses what a K80 would.
+CUresult add_node(Graph& graph, CUfunction function, const Shape& shape, void** arguments) {
+  const auto* kernel = reinterpret_cast<const Kernel*>(function);
+  if (shape.threads == 0 || shape.threads % 32 != 0 || shape.threads > kernel->max_threads ||
+      shape.shared_bytes > 48 << 10 || shape.blocks[0] == 0 || shape.blocks[1] - 1 >= 65535 ||
+      shape.blocks[2] - 1 >= 65535) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const char* argument = static_cast<const char*>(arguments[0]);
+  graph.push_back({kernel, shape, {argument, argument + kernel->argument_bytes}});
+  return CUDA_SUCCESS;
+}
+
+CUresult run(const Graph& graph) {
+  for (const Node& node : graph) {
+    if (stream_error == CUDA_SUCCESS && !run_grid(*node.kernel, node.shape, node.argument.data())) {
+      stream_error = CUDA_ERROR_LAUNCH_FAILED;
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+template <typename T, typename Value>
+CUresult give(T* result, Value value) {
+  *result = reinterpret_cast<T>(value);
+  return CUDA_SUCCESS;
+}
+
+template <typename T>
+CUresult set(T* result, T value) {
+  *result = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult copy(void* to, const void* from, std::size_t bytes) {
+  std::memcpy(to, from, bytes);
+  return CUDA_SUCCESS;
+}
+
+void* host(CUdeviceptr address) {
+  return reinterpret_cast<void*>(address);
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned) {
+  return planted_result("cuInit");
+}
+CUresult cuGetErrorName(CUresult, const char** name) {
+  return set(name, "EMULATED");
+}
+CUresult cuGetErrorString(CUresult, const char** text) {
+  return set(text, "an emulated error");
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  const char* wanted = std::getenv("CUDA_EMULATOR_GPUS");
+  return set(count, wanted != nullptr ? std::stoi(wanted) : 1);
+}
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return set(device, ordinal);
+}
+CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice) {
+  return set(bytes, kVramBytes);
+}
+CUresult cuDeviceGetName(char* name, int length, CUdevice) {
+  std::snprintf(name, length, "Emulated K80");
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetPCIBusId(char* id, int length, CUdevice device) {
+  std::snprintf(id, length, "0000:%02X:00.0", 0xA + device);
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  return set(uuid, CUuuid{{static_cast<char>(device)}});
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return set(value, 13);
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return set(value, 3);
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return set(value, 7);
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuCtxCreate(CUcontext* context, unsigned, CUdevice) {
+  return give(context, &allocations);
+}
+CUresult cuCtxSetCacheConfig(CUfunc_cache) {
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxSetSharedMemConfig(CUsharedconfig) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
+  if (const CUresult planted = planted_result("cuMemAlloc")) return planted;
+  if (bytes > kVramBytes - allocated_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
+  give(address, std::aligned_alloc(256, (bytes + 255) / 256 * 256));
+  allocated_bytes += allocations[*address] = bytes;
+  return CUDA_SUCCESS;
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  const auto found = allocations.extract(address);
+  if (found.empty()) return CUDA_ERROR_INVALID_VALUE;
+  allocated_bytes -= found.mapped();
+  std::free(host(address));
+  return CUDA_SUCCESS;
+}
+CUresult cuMemGetInfo(std::size_t* free, std::size_t* total) {
+  *free = kVramBytes - allocated_bytes;
+  return set(total, kVramBytes);
+}
+CUresult cuMemHostRegister(void*, std::size_t, unsigned) {
+  return CUDA_SUCCESS;
+}
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* memory, unsigned) {
+  return give(address, memory);
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream) {
+  return copy(host(to), host(from), bytes);
+}
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstream) {
+  return copy(to, host(from), bytes);
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, CUstream) {
+  return copy(host(to), from, bytes);
+}
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, std::size_t bytes, CUstream) {
+  std::memset(host(to), value, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  if (const CUresult planted = planted_result("cuModuleLoadData")) return planted;
+  // A K80 must be given machine code.
+  if (std::memcmp(image, "\177ELF", 4) != 0) return CUDA_ERROR_INVALID_IMAGE;
+  return give(module, dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  void* kernel = dlsym(module, (std::string("kernel_") + name).c_str());
+  return kernel != nullptr ? give(function, kernel) : CUDA_ERROR_NOT_FOUND;
+}
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, std::size_t) {
+  return set(blocks, 1);
+}
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                        unsigned, unsigned, unsigned shared_bytes, CUstream, void** arguments,
+                        void**) {
+  Graph graph;
+  const CUresult added = add_node(graph, function, {{x, y, z}, threads, shared_bytes}, arguments);
+  return added == CUDA_SUCCESS ? run(graph) : added;
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  return give(stream, &stream_error);
+}
+CUresult cuStreamQuery(CUstream) {
+  return stream_error;
+}
+CUresult cuStreamSynchronize(CUstream) {
+  return stream_error;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) {
+  return give(event, new Clock::time_point);
+}
+CUresult cuEventRecord(CUevent event, CUstream) {
+  return set(reinterpret_cast<Clock::time_point*>(event), Clock::now());
+}
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  const auto elapsed =
+      *reinterpret_cast<Clock::time_point*>(end) - *reinterpret_cast<Clock::time_point*>(start);
+  return set(milliseconds, std::chrono::duration<float, std::milli>(elapsed).count());
+}
+CUresult cuEventDestroy(CUevent event) {
+  delete reinterpret_cast<Clock::time_point*>(event);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned) {
+  return give(graph, new Graph);
+}
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*,
+                              std::size_t dependencies, const CUDA_KERNEL_NODE_PARAMS* kernel) {
+  Graph& nodes = *reinterpret_cast<Graph*>(graph);
+  // Nodes run in order here, which is right only for a chain.
+  if (dependencies != (nodes.empty() ? 0 : 1)) return CUDA_ERROR_NOT_SUPPORTED;
+  give(node, graph);
+  return add_node(nodes, kernel->func,
+                  {{kernel->gridDimX, kernel->gridDimY, kernel->gridDimZ},
+                   kernel->blockDimX,
+                   kernel->sharedMemBytes},
+                  kernel->kernelParams);
+}
+CUresult cuGraphInstantiate(CUgraphExec* copy, CUgraph graph, CUgraphNode*, char*, std::size_t) {
+  return give(copy, new Graph(*reinterpret_cast<Graph*>(graph)));
+}
+CUresult cuGraphUpload(CUgraphExec, CUstream) {
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream) {
+  return run(*reinterpret_cast<Graph*>(graph));
+}
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete reinterpret_cast<Graph*>(graph);
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphExecDestroy(CUgraphExec graph) {
+  return cuGraphDestroy(reinterpret_cast<CUgraph>(graph));
+}
