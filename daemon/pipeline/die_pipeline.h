@@ -36,7 +36,7 @@ struct DieCounters {
   std::int32_t detached_pid = 0;  // Of the process that computes for a simulated die, or 0.
   std::uint64_t allocated_bytes = 0;
   std::uint64_t launches = 0;
-  std::uint64_t link_bytes = 0;  // Control blocks, hand-offs, marks and predictions.
+  std::uint64_t link_bytes = 0;        // Control blocks, hand-offs, marks and predictions.
   std::uint64_t extra_link_bytes = 0;  // Masks, logit adjustments and logits.
   std::uint64_t swaps = 0;             // To this die, since the daemon started.
   std::uint64_t worker_allocations = 0;

@@ -35,8 +35,8 @@ struct RigInfo {
   std::vector<RigDie> dies;  // By rising index, with gaps where dies cannot be used.
   // Set if the dies draw on one memory: the host's, or that of one GPU under simulation.
   std::optional<std::uint64_t> shared_bytes;
-  std::string shared_gpu;  // The address of that GPU, if it is known.
-  std::string refusal;  // Not empty if the dies can be planned for, but not started.
+  std::string shared_gpu;        // The address of that GPU, if it is known.
+  std::string refusal;           // Not empty if the dies can be planned for, but not started.
   std::string die_limit_reason;  // Not empty if only one die may be used at a time.
   bool overlap = true;           // Dies compute while they are out of the slot.
   bool overlap_proven = true;    // False on `swap` until swap-test has passed it.
@@ -73,7 +73,8 @@ class Rig {
   posix::Fd open_model_file(const std::string& path);
 
   SlotCounters slot_counters() const;
-  // The swaps and visits since `cursor`, which starts at 0 and is moved on. The last 4,096 are kept.
+  // The swaps and visits since `cursor`, which starts at 0 and is moved on. The last 4,096 are
+  // kept.
   std::vector<protocol::SlotEvent> slot_events(std::uint64_t& cursor) const;
   const protocol::Bulletin& bulletin() const { return bulletin_.as<const protocol::Bulletin>(); }
 

@@ -19,6 +19,11 @@ posix::Fd make_shared_memory(const char* name, std::uint64_t bytes) {
   return fd;
 }
 
+void prefault(std::span<std::byte> pages) {
+  // A kernel before 5.14 refuses, and each page then faults once, at its first use.
+  madvise(pages.data(), pages.size(), MADV_POPULATE_WRITE);
+}
+
 Mapping::Mapping(int fd, Access access) {
   struct stat status {};
   if (fstat(fd, &status) != 0) posix::throw_errno("cannot size shared memory");

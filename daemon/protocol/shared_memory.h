@@ -11,6 +11,9 @@ namespace diemux::protocol {
 // A memfd whose pages all exist and whose size is sealed, so that no user of it can fault another.
 posix::Fd make_shared_memory(const char* name, std::uint64_t bytes);
 
+// Fills this process's page tables for writable memory, without changing what is in it.
+void prefault(std::span<std::byte> pages);
+
 // The whole of a memfd, mapped with its page tables filled.
 class Mapping {
  public:

@@ -17,7 +17,9 @@ using protocol::Mapping;
 class DetachedDie final : public RemoteDie {
  public:
   DetachedDie(std::unique_ptr<Mapping> queue, std::span<std::byte> memory)
-      : RemoteDie(queue->as<CallQueue>(), memory, ""), mapping_(std::move(queue)), memory_(memory) {}
+      : RemoteDie(queue->as<CallQueue>(), memory, ""),
+        mapping_(std::move(queue)),
+        memory_(memory) {}
 
   pid_t start(const OpenDie& open, int owner_channel) {
     auto ends = protocol::Channel::pair();
@@ -32,6 +34,9 @@ class DetachedDie final : public RemoteDie {
     close(owner_channel);
     prctl(PR_SET_NAME, "diemux-sim-die");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    // fork() leaves the page tables of shared memory empty.
+    protocol::prefault(memory_);
+    protocol::prefault(mapping_->bytes());
     Executor executor(queue(), memory_, replies_, open);
     while (getppid() == worker) {
       protocol::wait_readable(doorbell_.fd(), protocol::kNever);
