@@ -1,0 +1,1 @@
+diemux_test(gates_test diemux_gates diemux_cpu)

@@ -1,0 +1,158 @@
+"""swap-test and selftest: on the simulation, on the emulated driver, and on a GPU."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.binary import BUILD, DIEMUX, diemux
+
+SIM = ("--rig", "sim")
+EMULATED = {"LD_LIBRARY_PATH": str(BUILD / "emulator")}
+BACKENDS = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+needs_no_gpu = pytest.mark.skipif(
+    Path("/dev/nvidiactl").exists(), reason="this machine has an NVIDIA GPU"
+)
+
+
+def last_line(result):
+    return result.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_swap_test_passes_on_the_simulation(backend):
+    result = diemux("swap-test", 0, 1, *SIM, "--backend", backend)
+    print(result.stdout)
+    assert last_line(result).startswith("[PASS] dies 0, 1 ")
+    # Work that ended before the swap would prove nothing.
+    counts = re.findall(r"(\d+) of 32 steps finished", result.stdout)
+    assert len(counts) == 2
+    assert all(int(count) >= 16 for count in counts)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("vram-lost:1", "returning to die 1 .* lost the pattern: 4194304 of 4194304 words"),
+        ("same-die:1", "dies 0 and 1 are the same device"),
+        ("context-lost:1", "a new kernel on die 1 .* context did not survive"),
+        ("no-overlap:1", "letting die 1 work .* no overlap: 32 of 32 steps stood still"),
+        ("swap-fail:1", "the swap to die 1 failed"),
+        ("hang:1", "die 1 .* it hung"),
+        ("hand-off:1:2", "a new kernel on die 1 .* data was damaged"),
+        ("crash:1:2", "die 1 .* killed by signal 9"),
+    ],
+)
+def test_swap_test_names_each_fault(backend, fault, cause):
+    waits = fault.startswith(("hang", "no-overlap"))
+    options = ["--backend", backend, "--sim-fault", fault, "--die-timeout", 5 if waits else 30]
+    result = diemux("swap-test", 0, 1, *SIM, *options, expect=1)
+    assert re.match(rf"\[FAIL\] .*{cause}.*\. Next: \w", last_line(result))
+
+
+def test_a_soak_reports_swap_times():
+    options = ["--rounds", 20, "--sim-swap-us", 3000, "--pattern-mib", 1, "--overlap", "off"]
+    result = diemux("swap-test", 5, "0000:03:00.0", 2, *SIM, *options, "--json")
+    report = json.loads(result.stdout)
+    assert report["result"] == "pass"
+    assert "overlap" not in report
+    swaps = report["swaps"]
+    assert swaps["count"] == 60
+    assert 3000 <= swaps["p50_us"] <= swaps["p90_us"] <= swaps["p99_us"] <= swaps["max_us"]
+    assert "60 simulated swaps" in result.stderr
+
+
+def test_swap_test_runs_where_every_die_is_mapped():
+    result = diemux("swap-test", 0, 1, "--rig", "mapped", "--backend", "cpu", "--overlap", "off")
+    assert "no swaps" in result.stdout
+    assert last_line(result).startswith("[PASS]")
+
+
+def test_a_step_is_printed_and_saved_before_it_runs(tmp_path):
+    report = tmp_path / "report"
+    command = [DIEMUX, "swap-test", "0", "1", *SIM, "--sim-fault", "hang:1", "--report", report]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert "running a SiLU kernel on die 1\n" in process.stdout
+            assert "checking that die 1 is a device of its own" in report.read_text()
+        finally:
+            process.terminate()
+        assert process.stdout.read().startswith("[FAIL] interrupted")
+    assert process.returncode == 1
+    parts = ["swap-test 0 1 --rig sim", "== doctor", "die 1 is a device", "[FAIL]", "kernel log"]
+    assert sorted(parts, key=report.read_text().index) == parts
+
+
+def test_a_simulation_does_not_turn_overlap_on(tmp_path):
+    diemux("swap-test", 0, 1, *SIM, env={"DIEMUX_STATE_DIR": str(tmp_path)})
+    assert not list(tmp_path.iterdir())
+
+
+@needs_no_gpu
+@pytest.mark.parametrize("command", ["swap-test 0 1", "swap-test 0 1 --rig swap", "selftest"])
+def test_without_a_rig_the_gates_skip(command):
+    assert last_line(diemux(*command.split())).startswith("[SKIP]")
+    assert last_line(diemux(*command.split(), "--require", expect=1)).startswith("[SKIP]")
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("swap-test 0", "two dies"),
+        ("swap-test 1 1", "twice"),
+        ("swap-test 0 03:00.0 --rig sim", "twice"),
+        ("swap-test 0 16", "no die '16'"),
+        ("swap-test 0 one", "no die 'one'"),
+        ("swap-test 0 ff:00.0 --rig sim", "no die 'ff:00.0'"),
+        ("swap-test 0 1 --rounds 0", "--rounds"),
+        ("selftest --pattern-mib 0", "--pattern-mib"),
+        ("selftest --rig sim --die-ids 16", "no die '16'"),
+        ("selftest --only nothing", "weights_Q4_0"),
+    ],
+)
+def test_wrong_usage_exits_2(command, complaint):
+    assert complaint in diemux(*command.split(), expect=2).stderr
+
+
+def test_selftest_goes_on_after_a_die_fails():
+    options = ["--die-ids", "0,1,2", "--only", "hand_off", "--pattern-mib", 1]
+    result = diemux("selftest", *SIM, *options, "--sim-fault", "hand-off:1", expect=1)
+    assert last_line(result).startswith("[FAIL] die 1 failed, first while comparing hand_off")
+    assert result.stdout.count("1 MiB held 16 patterns") == 2
+
+
+@needs_no_gpu
+class TestOnTheEmulatedDriver:
+    def run(self, *arguments, expect=0, **env):
+        options = [*SIM, "--backend", "cuda", "--pattern-mib", 1, "--die-timeout", 200]
+        return diemux(*arguments, *options, expect=expect, env=EMULATED | env)
+
+    def test_selftest_passes(self):
+        assert "passed 1 of the" in last_line(self.run("selftest", "--only", "experts_1_of_4"))
+
+    def test_a_driver_that_works_as_it_launches_does_not_pass_overlap(self):
+        result = self.run("swap-test", 0, 1, "--json", expect=1)
+        assert "running a new kernel on die 1" in result.stderr
+        report = json.loads(result.stdout)
+        assert report["overlap"] is False
+        assert "launches wait for their work" in report["summary"]
+
+    @pytest.mark.parametrize(
+        ("failure", "remedy"),
+        [("cuInit:101", "NVreg_EnableMSI=0"), ("cuInit:999", "nvidia_uvm"),
+         ("cuModuleLoadData:222", "470")],
+    )  # fmt: skip
+    def test_a_driver_error_names_its_remedy(self, failure, remedy):
+        line = last_line(self.run("swap-test", 0, 1, expect=1, CUDA_EMULATOR_FAIL=failure))
+        assert line.startswith("[FAIL]")
+        assert remedy in line
+
+
+@pytest.mark.gpu
+def test_selftest_passes_on_the_gpu():
+    result = diemux("selftest", "--require", "--die-ids", 0, timeout=600)
+    print(result.stdout)
+    assert re.match(r"\[PASS\] die 0 passed (\d+) of the \1 .* backend cuda", last_line(result))
