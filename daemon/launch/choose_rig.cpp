@@ -57,7 +57,8 @@ void choose_simulation(RigInfo& info, const RigOptions& options, const Survey& s
   if (std::any_of(survey.dies.begin(), survey.dies.end(), unmapped)) {
     info.refusal = "simulated cuda dies need a board that maps all its GPUs; use --rig swap";
   }
-  if (!survey.nvidia_nodes || !info.refusal.empty()) return add_simulated_dies(info, options, "cuda");
+  if (!survey.nvidia_nodes || !info.refusal.empty())
+    return add_simulated_dies(info, options, "cuda");
   const kernels::DieInfo gpu = probe_gpus().front();
   info.shared_bytes = gpu.total_bytes;
   info.shared_gpu = gpu.bus_id;
@@ -67,8 +68,9 @@ void choose_simulation(RigInfo& info, const RigOptions& options, const Survey& s
 void choose_hardware(RigInfo& info, const RigOptions& options, const Survey& survey) {
   const barswap::RigJudgement judgement = barswap::judge_rig(survey);
   if (options.rig == "swap" && judgement.kind != RigKind::kSwap) {
-    throw std::runtime_error(fmt::format(
-        "no dies share a slot here ({}); run `diemux rig up`, or use --rig auto", judgement.reason));
+    throw std::runtime_error(
+        fmt::format("no dies share a slot here ({}); run `diemux rig up`, or use --rig auto",
+                    judgement.reason));
   }
   if (options.rig == "mapped" && judgement.kind == RigKind::kSwap) {
     throw std::runtime_error(
@@ -76,14 +78,16 @@ void choose_hardware(RigInfo& info, const RigOptions& options, const Survey& sur
   }
   if (judgement.kind == RigKind::kSim) {
     throw std::runtime_error(
-        "there is no NVIDIA GPU here; run `diemux doctor` if there should be, or use --backend cpu");
+        "there is no NVIDIA GPU here; run `diemux doctor` if there should be, or use --backend "
+        "cpu");
   }
   info.kind = judgement.kind;
   info.reason = judgement.reason;
   const bool cuda = info.backend == Backend::kCuda;
   for (const std::uint32_t index : judgement.dies) {
     const barswap::SurveyedDie& die = survey.dies.at(index);
-    info.dies.push_back({index, die.card, die.address, cuda ? "Tesla K80" : "cpu", mib(kK80DieMib)});
+    info.dies.push_back(
+        {index, die.card, die.address, cuda ? "Tesla K80" : "cpu", mib(kK80DieMib)});
   }
   if (judgement.dies.empty()) {
     for (const kernels::DieInfo& gpu : probe_gpus()) {

@@ -63,8 +63,10 @@ std::vector<kernels::DieInfo> probe_gpus() {
     throw kernels::DieError("the NVIDIA driver lists no GPU; run `diemux doctor`");
   }
   std::vector<kernels::DieInfo> gpus;
-  for (std::uint32_t i = 0; i < answer->count; ++i) gpus.push_back(worker::from_reply(answer->gpus[i]));
-  std::sort(gpus.begin(), gpus.end(), [](const auto& a, const auto& b) { return a.bus_id < b.bus_id; });
+  for (std::uint32_t i = 0; i < answer->count; ++i)
+    gpus.push_back(worker::from_reply(answer->gpus[i]));
+  std::sort(gpus.begin(), gpus.end(),
+            [](const auto& a, const auto& b) { return a.bus_id < b.bus_id; });
   return gpus;
 }
 

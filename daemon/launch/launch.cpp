@@ -9,10 +9,10 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "barswap/nvidia/nvidia.h"
 #include "barswap/slot/sim_slot.h"
 #include "barswap/slot/swap_slot.h"
 #include "daemon/launch/choose_rig.h"
+#include "daemon/launch/nvidia_driver.h"
 #include "daemon/owner/model_folders.h"
 #include "daemon/owner/owner.h"
 #include "daemon/worker/worker.h"
@@ -37,14 +37,16 @@ std::vector<Fault> parse_faults(const RigOptions& options, const RigInfo& rig) {
       throw OptionError(fmt::format("--sim-fault {}: {}", text, error.what()));
     }
   }
-  if (!faults.empty() && rig.kind != RigKind::kSim) throw OptionError("--sim-fault needs --rig sim");
+  if (!faults.empty() && rig.kind != RigKind::kSim)
+    throw OptionError("--sim-fault needs --rig sim");
   return faults;
 }
 
 std::unique_ptr<barswap::Slot> open_slot(const RigOptions& options, const RigInfo& rig,
                                          const std::vector<Fault>& faults) {
   if (rig.kind == RigKind::kSwap) return barswap::SwapSlot::open();
-  if (rig.kind == RigKind::kMapped) return std::make_unique<barswap::MappedSlot>(protocol::kMaxDies);
+  if (rig.kind == RigKind::kMapped)
+    return std::make_unique<barswap::MappedSlot>(protocol::kMaxDies);
   barswap::SimSlotOptions sim{protocol::kMaxDies, std::chrono::microseconds(options.sim_swap_us)};
   for (const Fault& fault : faults) {
     if (fault.kind == worker::FaultKind::kSwapFail) sim.failure = {fault.die, fault.step - 1};
@@ -82,7 +84,9 @@ void prepare_gpus(owner::Setup& setup, const RigInfo& rig, const barswap::Survey
   setup.guard_dies = rig.kind == RigKind::kSwap;
   if (!setup.guard_dies) equip_for_cuda(*setup.worker_account);
   if (rig.kind == RigKind::kSim || barswap::judge_rig(survey).dies.empty()) return;
-  setup.attach = [&survey](std::uint32_t die) { return barswap::attach_die(survey, die).path; };
+  setup.driver = std::make_unique<NvidiaDriver>(survey);
+  // It counts GPUs that a worker does not see, and could hide the one that it does.
+  unsetenv("CUDA_VISIBLE_DEVICES");
 }
 
 std::function<posix::Fd(const std::string&)> model_opener(const Grants& grants) {
@@ -125,8 +129,8 @@ int run_server(const RigOptions& options, const Grants& grants,
   if (!info.refusal.empty()) throw std::runtime_error(info.refusal);
   const std::vector<Fault> faults = parse_faults(options, info);
   posix::Fd trace_file = open_trace_file(options);
-  spdlog::info("rig {}, backend {}: {}", pipeline::name_of(info.kind), pipeline::name_of(info.backend),
-               info.reason);
+  spdlog::info("rig {}, backend {}: {}", pipeline::name_of(info.kind),
+               pipeline::name_of(info.backend), info.reason);
   if (!info.overlap_proven) spdlog::info("overlap is off until `diemux swap-test` has passed it");
 
   owner::Setup setup{.slot = open_slot(options, info, faults),

@@ -66,8 +66,8 @@ arch::Model Session::open_model(const std::string& name, const hub::OnProgress& 
     return arch::Model(std::make_shared<const gguf::File>(name, through_owner));
   }
   if (!cache_) {
-    throw std::runtime_error(fmt::format(
-        "{} was not named when the daemon started; pull it into a model folder", name));
+    throw std::runtime_error(
+        fmt::format("{} was not named when the daemon started; pull it into a model folder", name));
   }
   hub::PullOptions options = hub::PullOptions::from_environment();
   options.on_progress = on_progress;
@@ -99,7 +99,8 @@ plan::Request plan_request(const RigInfo& rig, const ModelOptions& options,
   }
   if (named && !options.dies) request.die_count = request.dies.size();
   if (!rig.die_limit_reason.empty()) {
-    if (request.die_count > 1U || !busy_dies.empty()) throw std::runtime_error(rig.die_limit_reason);
+    if (request.die_count > 1U || !busy_dies.empty())
+      throw std::runtime_error(rig.die_limit_reason);
     request.dies.resize(std::min<std::size_t>(request.dies.size(), 1));
   }
 #if __has_include("kernels/cuda/cuda_die.h")
@@ -119,9 +120,9 @@ void announce(const RigInfo& rig, const plan::Plan& plan) {
   for (const plan::Placement& stage : plan.stages) {
     const RigDie& die = rig.die(stage.die.id);
     const arch::LayerRange layers = stage.layers;
-    const std::string range =
-        layers.count == 0 ? "no layers"
-                          : fmt::format("layers {}-{}", layers.first, layers.first + layers.count - 1);
+    const std::string range = layers.count == 0 ? "no layers"
+                                                : fmt::format("layers {}-{}", layers.first,
+                                                              layers.first + layers.count - 1);
     spdlog::info("die {} ({}, {}): {}, {} MiB", die.index, die.address, die.name, range,
                  (stage.footprint.total() + (1 << 20) - 1) >> 20);
   }

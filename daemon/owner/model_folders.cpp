@@ -29,10 +29,10 @@ bool is_below_any(const fs::path& path, std::span<const std::string> folders) {
 
 posix::Fd open_in_model_folders(std::span<const std::string> folders, const std::string& path) {
   const std::string refusal = fmt::format(
-      "{} is not a .gguf file in one of the model folders; move it there, or add its folder",
-      path);
+      "{} is not a .gguf file in one of the model folders; move it there, or add its folder", path);
   const fs::path named = fs::absolute(path).lexically_normal();
-  if (named.extension() != ".gguf" || !is_below_any(named, folders)) throw std::runtime_error(refusal);
+  if (named.extension() != ".gguf" || !is_below_any(named, folders))
+    throw std::runtime_error(refusal);
 
   // O_PATH pins the file without opening it, so what is checked is what is opened.
   const posix::Fd pinned(open(named.c_str(), O_PATH | O_CLOEXEC));

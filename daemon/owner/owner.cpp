@@ -73,7 +73,7 @@ class Owner {
   bool start_group(const ControlRequest& request);
   void retire(Group& group);
   void report_lost(std::uint32_t die, const std::string& cause);
-  int exit_code();
+  int finish();
 
   Setup setup_;
   posix::Fd signals_ = take_over_signals();
@@ -106,7 +106,7 @@ int Owner::run() {
       return group.retiring && std::none_of(group.dies.begin(), group.dies.end(),
                                             [this](auto die) { return arbiter_.has_worker(die); });
     });
-    if (!control_ && groups_.empty()) return exit_code();
+    if (!control_ && groups_.empty()) return finish();
     if (Clock::now() >= kill_server_at_) {
       spdlog::error("the server did not stop in {} s, so it is killed", kServerPatience.count());
       server_->signal(SIGKILL);
@@ -225,8 +225,9 @@ bool Owner::start_group(const ControlRequest& request) {
   try {
     for (std::uint32_t member = 0; member < dies.size(); ++member) {
       const std::uint32_t die = dies[member];
-      workers_.start(die, member,
-                     {request.die_count, bulletin_fd_.get(), group.region.get(), group.replies.fd()});
+      workers_.start(
+          die, member,
+          {request.die_count, bulletin_fd_.get(), group.region.get(), group.replies.fd()});
       group.dies.push_back(die);
       if (!setup_.slot->exclusive()) descriptors.push_back(workers_.doorbell(die));
       arbiter_.add(die);
@@ -252,7 +253,10 @@ void Owner::report_lost(std::uint32_t die, const std::string& cause) {
   }
 }
 
-int Owner::exit_code() {
+int Owner::finish() {
+  const bool all_retired = std::none_of(setup_.dies.begin(), setup_.dies.end(),
+                                        [this](auto die) { return workers_.left_behind(die); });
+  if (all_retired) workers_.detach_dies();
   std::optional<Ending> ending = server_->await_end(Clock::now() + kServerPatience);
   if (!ending) {
     server_->signal(SIGKILL);
@@ -263,10 +267,7 @@ int Owner::exit_code() {
   if (ending->killed) {
     throw std::runtime_error(stopping_ ? "interrupted" : "the server " + ending->describe());
   }
-  for (const std::uint32_t die : setup_.dies) {
-    if (workers_.left_behind(die)) return 1;
-  }
-  return ending->code;
+  return all_retired ? ending->code : 1;
 }
 
 }  // namespace

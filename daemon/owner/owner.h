@@ -16,14 +16,26 @@
 
 namespace diemux::owner {
 
+// The kernel driver of real dies. The die holds the slot, if there is one, during each call.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  // Before a new worker's first device call. Binds the die, and returns its device node.
+  virtual std::string attach(std::uint32_t die) = 0;
+  // The first visit after attach() is over, for better or worse.
+  virtual void first_visit_ended() = 0;
+  // For each swapped die that was attached, once no die has a worker. Unbound, it is safe from
+  // programs such as nvidia-smi, which know nothing of the slot.
+  virtual void detach(std::uint32_t die) = 0;
+};
+
 struct Setup {
   std::unique_ptr<barswap::Slot> slot;
   std::vector<std::uint32_t> dies;  // Those that may have a worker.
   std::string one_die_reason;       // If not empty, why only one die may ever have one.
 
-  // Binds a die's driver and returns its device node. Called before a new worker's first device
-  // call, while the die holds the slot. May be empty.
-  std::function<std::string(std::uint32_t die)> attach;
+  std::unique_ptr<Driver> driver;  // Null if the dies need none brought to them.
   // The dies are real and swapped. Each worker is then confined to its node, and is never killed
   // out of the slot, not even when the owner dies.
   bool guard_dies = false;

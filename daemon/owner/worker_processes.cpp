@@ -41,10 +41,9 @@ void WorkerProcesses::start(std::uint32_t die, std::uint32_t member, const Share
                           .doorbell = std::move(doorbell),
                           .replies = protocol::Bell(posix::Fd(shared.replies))});
   };
-  const Child child =
-      Child::fork(fmt::format("diemux-die-{}", die).c_str(),
-                  setup_.guard_dies ? confined_account(die) : setup_.worker_account,
-                  setup_.guard_dies ? 0 : SIGKILL, body);
+  const Child child = Child::fork(fmt::format("diemux-die-{}", die).c_str(),
+                                  setup_.guard_dies ? confined_account(die) : setup_.worker_account,
+                                  setup_.guard_dies ? 0 : SIGKILL, body);
   channels.second = {};
   Process& process =
       processes_[die].emplace(Process{child, std::move(channels.first), std::move(doorbell)});
@@ -54,7 +53,9 @@ void WorkerProcesses::start(std::uint32_t die, std::uint32_t member, const Share
         !process.channel.receive<protocol::Release>()) {
       throw std::runtime_error(fmt::format("the worker of die {} did not start", die));
     }
-    if (!exclusive) attach(die);
+    if (exclusive) return;
+    attach(die);
+    end_first_visit(process);
   } catch (...) {
     if (!end(die, false)) abandon(die);
     throw;
@@ -69,6 +70,7 @@ void WorkerProcesses::hear(std::uint32_t die, Arbiter& arbiter) {
   Process& process = *processes_[die];
   const auto release = process.channel.receive<protocol::Release>();
   if (release && arbiter.release(die, release->calls)) {
+    end_first_visit(process);
     if (!setup_.guard_dies || release->opened_files == 0) return;
     try {
       process.driver_files = copy_descriptors(process.child.pid(), setup_.driver_files);
@@ -90,11 +92,31 @@ bool WorkerProcesses::pause(std::uint32_t die) {
 
 void WorkerProcesses::attach(std::uint32_t die) {
   Process& process = *processes_[die];
-  if (std::exchange(process.attached, true) || !setup_.attach) return;
-  const std::string node = setup_.attach(die);
+  if (process.phase != Process::kNew || !setup_.driver) return;
+  process.phase = Process::kFirstVisit;
+  attached_.insert(die);
+  const std::string node = setup_.driver->attach(die);
   if (!setup_.guard_dies) return;
   hand_over_node(node, confined_account(die).uid);
   process.node = node;
+}
+
+void WorkerProcesses::end_first_visit(Process& process) {
+  if (process.phase != Process::kFirstVisit) return;
+  process.phase = Process::kStarted;
+  setup_.driver->first_visit_ended();
+}
+
+void WorkerProcesses::detach_dies() {
+  if (!setup_.guard_dies) return;
+  for (const std::uint32_t die : attached_) {
+    try {
+      setup_.slot->acquire(die);
+      setup_.driver->detach(die);
+    } catch (const std::exception& error) {
+      spdlog::warn("die {} stays bound, so do not run nvidia-smi: {}", die, error.what());
+    }
+  }
 }
 
 void WorkerProcesses::grant(std::uint32_t die) {
@@ -116,6 +138,7 @@ bool WorkerProcesses::end(std::uint32_t die, bool ask_first) {
     if (!process.child.await_end(now() + kKillPatience)) return false;
   }
   process.child.reap();
+  end_first_visit(process);
   if (!process.node.empty() && lchown(process.node.c_str(), 0, 0) != 0) {
     spdlog::warn("cannot take {} back from the worker of die {}", process.node, die);
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,7 +40,12 @@ class WorkerProcesses final : public Workers {
   // Passes a worker's record, or its death, on to the arbiter.
   void hear(std::uint32_t die, Arbiter& arbiter);
   // Whether the die has a worker that could not be retired.
-  bool left_behind(std::uint32_t die) const { return processes_[die] && processes_[die]->abandoned; }
+  bool left_behind(std::uint32_t die) const {
+    return processes_[die] && processes_[die]->abandoned;
+  }
+
+  // When every worker has been retired.
+  void detach_dies();
 
   Time now() const override { return protocol::Clock::now(); }
   bool pause(std::uint32_t die) override;
@@ -53,7 +59,7 @@ class WorkerProcesses final : public Workers {
     Child child;
     protocol::Channel channel;
     protocol::Bell doorbell;
-    bool attached = false;
+    enum { kNew, kFirstVisit, kStarted } phase = kNew;
     bool paused = false;
     bool abandoned = false;
     std::string node;  // If it was handed over.
@@ -61,11 +67,13 @@ class WorkerProcesses final : public Workers {
   };
 
   void attach(std::uint32_t die);
+  void end_first_visit(Process& process);
 
   const Setup& setup_;
   protocol::Bulletin& bulletin_;
   OnLost on_lost_;
   std::array<std::optional<Process>, protocol::kMaxDies> processes_;
+  std::set<std::uint32_t> attached_;
 };
 
 }  // namespace diemux::owner
