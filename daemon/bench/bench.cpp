@@ -117,7 +117,7 @@ class Bench {
               .seconds = protocol::seconds(Clock::now() - start)};
     const std::vector<pipeline::DieCounters> counters = pipeline.counters();
     load.cpu_seconds = cpu_seconds(other_processes(counters)) - cpu_before;
-    load.host_bytes = resident_bytes(other_processes(counters));
+    load.peak_host_bytes = peak_resident_bytes(other_processes(counters));
     for (std::uint32_t i = 0; i < die_count; ++i) {
       load.weight_bytes += pipeline::weight_bytes({&pipeline.stage(i), 1});
       load.dies.push_back(

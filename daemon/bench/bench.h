@@ -39,8 +39,8 @@ struct Load {
   std::vector<DieMemory> dies;
   std::uint64_t weight_bytes = 0;
   double seconds = 0;
-  double cpu_seconds = 0;        // Of all processes.
-  std::uint64_t host_bytes = 0;  // Resident in all processes, afterwards.
+  double cpu_seconds = 0;  // Of all processes, like the next.
+  std::uint64_t peak_host_bytes = 0;
 };
 
 struct Results {

@@ -68,7 +68,7 @@ Json describe(const Load& load) {
           {"seconds", load.seconds},
           {"cpu_seconds", load.cpu_seconds},
           {"cpu_seconds_per_gb", load.cpu_seconds * 1e9 / load.weight_bytes},
-          {"host_bytes", load.host_bytes}};
+          {"peak_host_bytes", load.peak_host_bytes}};
 }
 
 Json first_rate(const Results& results, RowKind kind) {

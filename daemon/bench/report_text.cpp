@@ -9,9 +9,9 @@ namespace {
 
 std::string title_of(const Row& row) {
   const Point& point = row.point;
-  std::string title =
-      fmt::format("{} {}, {} die{}", point.kind == kernels::RowKind::kPrefill ? "prefill" : "decode",
-                  point.tokens, row.dies, row.dies == 1 ? "" : "s");
+  std::string title = fmt::format("{} {}, {} die{}",
+                                  point.kind == kernels::RowKind::kPrefill ? "prefill" : "decode",
+                                  point.tokens, row.dies, row.dies == 1 ? "" : "s");
   if (point.depth > 0) title += fmt::format(", depth {}", point.depth);
   if (point.users > 1) title += fmt::format(", {} users", point.users);
   return row.setting.empty() ? title : title + ", " + row.setting;
@@ -20,7 +20,8 @@ std::string title_of(const Row& row) {
 std::string rates(const timing::Work& work, double seconds, const Results& results) {
   const double bytes = work.bytes() / seconds;
   const double flops = work.flops / seconds;
-  if (!results.ceilings) return fmt::format("{:8.1f} GB/s {:9.1f} GFLOP/s", bytes / 1e9, flops / 1e9);
+  if (!results.ceilings)
+    return fmt::format("{:8.1f} GB/s {:9.1f} GFLOP/s", bytes / 1e9, flops / 1e9);
   return fmt::format("{:8.1f} GB/s ({:3.0f}%) {:9.1f} GFLOP/s ({:3.0f}%)", bytes / 1e9,
                      100 * bytes / results.ceilings->copy_bytes_per_s, flops / 1e9,
                      100 * flops / results.ceilings->fma_flops_per_s);
@@ -30,9 +31,9 @@ std::string describe(const Row& row, const Results& results) {
   const auto [slowest, fastest] =
       std::minmax_element(row.tokens_per_s.begin(), row.tokens_per_s.end());
   const double rate = median(row.tokens_per_s);
-  std::string text =
-      fmt::format("\n{}: {:.1f} tokens/s ({:.1f} to {:.1f} in {} run{})", title_of(row), rate,
-                  *slowest, *fastest, row.tokens_per_s.size(), row.tokens_per_s.size() == 1 ? "" : "s");
+  std::string text = fmt::format("\n{}: {:.1f} tokens/s ({:.1f} to {:.1f} in {} run{})",
+                                 title_of(row), rate, *slowest, *fastest, row.tokens_per_s.size(),
+                                 row.tokens_per_s.size() == 1 ? "" : "s");
   const auto rival = std::find_if(results.rows.begin(), results.rows.end(), [&](const Row& other) {
     return other.dies == row.dies && other.point == row.point;
   });
@@ -60,10 +61,10 @@ std::string describe(const Row& row, const Results& results) {
 }  // namespace
 
 std::string as_text(const Results& results) {
-  std::string text = fmt::format("{}\nrig {}, backend {} ({}), overlap {}\n", results.model,
-                                 pipeline::name_of(results.rig.kind),
-                                 pipeline::name_of(results.rig.backend), results.device,
-                                 results.rig.overlap ? "on" : "off");
+  std::string text =
+      fmt::format("{}\nrig {}, backend {} ({}), overlap {}\n", results.model,
+                  pipeline::name_of(results.rig.kind), pipeline::name_of(results.rig.backend),
+                  results.device, results.rig.overlap ? "on" : "off");
   if (results.rig.backend == pipeline::Backend::kTimed) {
     text += "These figures are a model of K80 dies, not a measurement of any.\n";
   }
@@ -75,9 +76,10 @@ std::string as_text(const Results& results) {
   for (const Load& load : results.loads) {
     const double gigabytes = static_cast<double>(load.weight_bytes) / 1e9;
     text += fmt::format(
-        "load on {} die{}: {:.2f} GB in {:.1f} s, {:.2f} CPU-seconds a GB, {} MiB of host memory\n",
+        "load on {} die{}: {:.2f} GB in {:.1f} s, {:.2f} CPU-seconds a GB, host memory {} MiB at "
+        "most\n",
         load.dies.size(), load.dies.size() == 1 ? "" : "s", gigabytes, load.seconds,
-        load.cpu_seconds / gigabytes, load.host_bytes >> 20);
+        load.cpu_seconds / gigabytes, load.peak_host_bytes >> 20);
   }
   for (const Row& row : results.rows) text += describe(row, results);
   return text;

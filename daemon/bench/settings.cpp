@@ -13,7 +13,8 @@ namespace {
 using launch::OptionError;
 
 bool parse_switch(std::string_view name, std::string_view value) {
-  if (value != "on" && value != "off") throw OptionError(fmt::format("--ab: {} is on or off", name));
+  if (value != "on" && value != "off")
+    throw OptionError(fmt::format("--ab: {} is on or off", name));
   return value == "on";
 }
 

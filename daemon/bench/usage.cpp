@@ -64,7 +64,7 @@ double cpu_seconds(std::span<const pid_t> others) {
   return seconds;
 }
 
-std::uint64_t resident_bytes(std::span<const pid_t> others) {
+std::uint64_t peak_resident_bytes(std::span<const pid_t> others) {
   std::vector<pid_t> pids(others.begin(), others.end());
   pids.push_back(getpid());
   std::uint64_t own = 0;
@@ -74,7 +74,7 @@ std::uint64_t resident_bytes(std::span<const pid_t> others) {
     const std::string status = read_proc(pid, "status");
     const std::uint64_t shared = status_bytes(status, "RssShmem");
     const std::uint64_t mapped = status_bytes(status, "RssFile");
-    own += status_bytes(status, "VmRSS") - shared - mapped;
+    own += std::max(status_bytes(status, "VmHWM"), status_bytes(status, "VmRSS")) - shared - mapped;
     rings = std::max(rings, shared);
     files = std::max(files, mapped);
   }

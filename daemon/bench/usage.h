@@ -17,8 +17,8 @@ std::vector<pid_t> other_processes(std::span<const pipeline::DieCounters> dies);
 
 // Each is a sum over the server and `others`.
 double cpu_seconds(std::span<const pid_t> others);
-// What the processes share (the rings, the program and the libraries) counts once.
-std::uint64_t resident_bytes(std::span<const pid_t> others);
+// Of each one's own peak. What they share (the rings, the program, the libraries) counts once.
+std::uint64_t peak_resident_bytes(std::span<const pid_t> others);
 
 // Reading another's count allocates, so the two are apart.
 std::uint64_t own_page_faults();
