@@ -34,9 +34,11 @@ plan::Plan plan_for(const Arguments& arguments, const arch::Model& model,
   plan::Request request = launch::plan_request(rig, arguments.model);
   request.context = request.context.value_or(count);
   if (count > request.context) {
-    throw launch::OptionError(fmt::format("{} tokens do not fit --ctx {}", count, *request.context));
+    throw launch::OptionError(
+        fmt::format("{} tokens do not fit --ctx {}", count, *request.context));
   }
-  request.step_rows = request.step_outputs = arguments.decode ? 1 : std::min(arguments.chunk, count);
+  request.step_rows = request.step_outputs =
+      arguments.decode ? 1 : std::min(arguments.chunk, count);
   return plan::make_plan(model, request);
 }
 

@@ -63,7 +63,8 @@ void Member::visit(std::uint32_t urgency) {
   const auto patience_ms =
       static_cast<std::uint32_t>(std::min<std::int64_t>(ms, protocol::kMaxPatienceMs));
   // If the owner has gone, the next sleep says so.
-  group_.channel_.send(VisitRequest{VisitRequest::Kind::kVisit, index_, calls, urgency, patience_ms});
+  group_.channel_.send(
+      VisitRequest{VisitRequest::Kind::kVisit, index_, calls, urgency, patience_ms});
 }
 
 void Member::expect_visit() {
@@ -141,7 +142,8 @@ Group::~Group() {
   while (protocol::wait_readable(channel_.fd(), deadline)) {
     if (!channel_.receive<protocol::DieLost>()) return;
   }
-  spdlog::error("the owner has not retired the workers in {:.0f} s", protocol::seconds(kRetirement));
+  spdlog::error("the owner has not retired the workers in {:.0f} s",
+                protocol::seconds(kRetirement));
 }
 
 void Group::open(std::uint32_t member, const worker::call::Open& options) {
@@ -182,7 +184,8 @@ bool Group::sleep_until(Time deadline, bool wakeable) {
 void Group::hear_owner() {
   const auto lost = channel_.receive<protocol::DieLost>();
   for (const auto& member : members_) {
-    if (lost && member->index() == lost->die) fail(member->label() + protocol::get_text(lost->cause));
+    if (lost && member->index() == lost->die)
+      fail(member->label() + protocol::get_text(lost->cause));
   }
   fail("the owner process has gone");
 }

@@ -53,8 +53,8 @@ std::vector<posix::Fd> Rig::ask_owner(const protocol::ControlRequest& request) {
 posix::Fd Rig::open_model_file(const std::string& path) {
   protocol::ControlRequest request{.kind = protocol::ControlRequest::Kind::kOpenModel};
   if (path.empty() || path.size() >= request.path.size() || path.find('\0') != std::string::npos) {
-    throw std::runtime_error(fmt::format("a model's path must have 1 to {} bytes, and no NUL",
-                                         request.path.size() - 1));
+    throw std::runtime_error(
+        fmt::format("a model's path must have 1 to {} bytes, and no NUL", request.path.size() - 1));
   }
   protocol::put_text(request.path, path);
   return std::move(ask_owner(request).front());

@@ -60,7 +60,9 @@ struct Caller {
                    mark.value);
   }
 
-  void operator()(const call::Step& step) const { die.queue_step(lease, step.kind, step.row_count); }
+  void operator()(const call::Step& step) const {
+    die.queue_step(lease, step.kind, step.row_count);
+  }
   void operator()(const call::Wait&) const { die.wait(lease); }
   void operator()(const call::Check&) const { die.check(lease); }
 

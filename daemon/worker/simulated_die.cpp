@@ -111,7 +111,8 @@ class SimulatedDie final : public kernels::Die {
     hung_ = hung_ || has(FaultKind::kHang, steps_);
     if (has(FaultKind::kHandOff, steps_) && ring_ != nullptr) {
       // The first stage is handed tokens, and the others a residual.
-      const std::uint64_t mailbox = (steps_ - steps_at_load_) % layout_.depth * layout_.mailbox_bytes;
+      const std::uint64_t mailbox =
+          (steps_ - steps_at_load_) % layout_.depth * layout_.mailbox_bytes;
       ring_[mailbox + (first_stage_ ? sizeof(kernels::StepControl) : layout_.residual)] ^=
           std::byte{1};
     }
