@@ -1,0 +1,1 @@
+diemux_test(owner_test diemux_owner)

@@ -1,0 +1,1 @@
+diemux_test(pipeline_test diemux_launch diemux_rig_state diemux_synth)

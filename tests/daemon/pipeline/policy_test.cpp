@@ -1,0 +1,171 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "barswap/state/rig_state.h"
+#include "daemon/launch/choose_rig.h"
+#include "daemon/launch/session.h"
+#include "daemon/pipeline/finish_predictor.h"
+#include "daemon/pipeline/flow.h"
+#include "daemon/timing/cost_model.h"
+
+namespace diemux {
+namespace {
+
+using namespace std::chrono_literals;
+using barswap::ModuleLayout;
+using barswap::RigKind;
+using launch::choose_rig;
+using pipeline::Backend;
+using pipeline::FinishPredictor;
+using protocol::Duration;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+auto says(const char* words) {
+  return ThrowsMessage<std::exception>(HasSubstr(words));
+}
+
+TEST(Flow, AStepIsReadyOnlyOnceTheStageBeforeHasFinishedIt) {
+  pipeline::Flow flow(2);
+  flow.submit();
+  flow.submit();
+  EXPECT_EQ(flow.ready(0), 2U);
+  flow.queue(0);
+  EXPECT_EQ(flow.ready(1), 0U);
+  flow.finish(0);
+  EXPECT_EQ(flow.queue(1), 1U);
+  EXPECT_FALSE(flow.has_result());
+  flow.finish(1);
+  ASSERT_TRUE(flow.has_result());
+  EXPECT_EQ(flow.take(), 1U);
+  EXPECT_EQ(flow.in_flight(), 1U);
+}
+
+TEST(Flow, AnIdleDieThatFeedsStarvedOnesIsTheMostUrgent) {
+  pipeline::Flow flow(4);
+  flow.submit();
+  flow.submit();
+  flow.queue(0);
+  const std::uint32_t busy = flow.urgency(0);
+  flow.finish(0);
+  EXPECT_GT(flow.urgency(1), flow.urgency(0));
+  EXPECT_GT(flow.urgency(0), busy);
+}
+
+struct Looks {
+  int count = 0;
+  Duration late{0};
+};
+
+Looks look_until_done(Duration actual, Duration expected) {
+  Looks looks;
+  Duration elapsed{0};
+  for (; elapsed < actual; ++looks.count)
+    elapsed += FinishPredictor::sleep_after(elapsed, expected);
+  looks.late = elapsed - actual;
+  return looks;
+}
+
+TEST(FinishPredictor, SeesAFinishSoonAndWithFewLooks) {
+  for (const Duration expected : {Duration(2ms), Duration(40ms)}) {
+    for (int permille = 990; permille <= 1010; ++permille) {
+      const Looks looks = look_until_done(expected * permille / 1000, expected);
+      EXPECT_LE(looks.count, 12);
+      EXPECT_LE(looks.late, expected / 100);
+    }
+  }
+  const Looks unknown = look_until_done(1s, 0s);
+  EXPECT_LE(unknown.count, 100);
+  EXPECT_LE(unknown.late, 100ms);
+}
+
+TEST(CostModel, DecodeIsBoundByBytesAndPrefillByArithmetic) {
+  kernels::Program program{.stage = 1, .stage_count = 3};
+  program.tensors = {{.type = kernels::QuantType::kQ4_0, .columns = 4096, .rows = 8192}};
+  program.buffer_widths = {4096, 8192};
+  program.operations = {kernels::Project{.count = 1, .projections = {{{.weight = 0}}}}};
+  const double weights = 4096.0 * 8192;
+  const double link_per_row = 2 * 4 * 4096 / 0.4e9;
+  const kernels::Span one{.row_count = 1};
+  const kernels::Span chunk{.row_count = 512};
+  EXPECT_NEAR(timing::step_seconds(program, {&one, 1}), weights * 18 / 32 / 150e9 + link_per_row,
+              1e-12);
+  EXPECT_NEAR(timing::step_seconds(program, {&chunk, 1}),
+              512 * (2 * weights / 1.5e12 + link_per_row), 1e-12);
+}
+
+barswap::Survey k80s(ModuleLayout layout) {
+  const bool swappable = layout == ModuleLayout::kSwap || layout == ModuleLayout::kOlder;
+  barswap::Survey survey{.layout = layout};
+  for (std::uint32_t die = 0; die < 4; ++die) {
+    survey.dies.push_back({die, "0000:0" + std::string(1, char('a' + die)) + ":00.0", die / 2,
+                           layout == ModuleLayout::kShrink, swappable});
+  }
+  return survey;
+}
+
+class ChooseRig : public testing::Test {
+ protected:
+  ChooseRig() { setenv("DIEMUX_STATE_DIR", mkdtemp(state_.data()), 1); }
+  ~ChooseRig() override { std::filesystem::remove_all(state_); }
+
+ private:
+  std::string state_ = "/tmp/diemux-state-XXXXXX";
+};
+
+TEST_F(ChooseRig, TakesTheCpuOnlyWhereThereIsNoGpuOrItIsAskedFor) {
+  const pipeline::RigInfo none = choose_rig({}, {});
+  EXPECT_EQ(none.kind, RigKind::kSim);
+  EXPECT_EQ(none.backend, Backend::kCpu);
+  EXPECT_THAT([] { choose_rig({.backend = "cuda"}, {}); }, says("no NVIDIA GPU"));
+  EXPECT_THAT([] { choose_rig({}, k80s(ModuleLayout::kNotLoaded)); }, says("rig up"));
+  EXPECT_EQ(choose_rig({.backend = "cpu"}, k80s(ModuleLayout::kNotLoaded)).kind, RigKind::kSim);
+  EXPECT_EQ(choose_rig({}, k80s(ModuleLayout::kShrink)).kind, RigKind::kMapped);
+  EXPECT_EQ(choose_rig({}, k80s(ModuleLayout::kSwap)).kind, RigKind::kSwap);
+  EXPECT_EQ(choose_rig({}, k80s(ModuleLayout::kSwap)).backend, Backend::kCuda);
+}
+
+TEST_F(ChooseRig, NeverStartsTheDriverOnSwappedDiesWithoutTheSlot) {
+  const barswap::Survey survey = k80s(ModuleLayout::kSwap);
+  EXPECT_THAT([&] { choose_rig({.rig = "mapped"}, survey); }, says("--rig swap"));
+  EXPECT_THAT(choose_rig({.rig = "sim", .backend = "cuda"}, survey).refusal,
+              HasSubstr("--rig swap"));
+}
+
+TEST_F(ChooseRig, KeepsOverlapOffUntilSwapTestHasPassedIt) {
+  const barswap::Survey survey = k80s(ModuleLayout::kSwap);
+  EXPECT_FALSE(choose_rig({}, survey).overlap);
+  barswap::RigState().save_overlap_verdict(barswap::rig_fingerprint(survey), false);
+  EXPECT_THAT([&] { choose_rig({.overlap = "on"}, survey); }, says("swap-test"));
+  barswap::RigState().save_overlap_verdict(barswap::rig_fingerprint(survey), true);
+  EXPECT_TRUE(choose_rig({}, survey).overlap);
+  EXPECT_FALSE(choose_rig({.overlap = "off"}, survey).overlap);
+}
+
+TEST_F(ChooseRig, OffersOneDieOnTheOlderModule) {
+  const pipeline::RigInfo rig = choose_rig({}, k80s(ModuleLayout::kOlder));
+  EXPECT_EQ(launch::plan_request(rig, {}).dies.size(), 1U);
+  EXPECT_THAT([&] { launch::plan_request(rig, {.dies = 2}); }, says("older one"));
+}
+
+TEST_F(ChooseRig, FindsDiesByNumberOrAddress) {
+  const pipeline::RigInfo rig = choose_rig({}, k80s(ModuleLayout::kSwap));
+  const plan::Request request =
+      launch::plan_request(rig, {.die_ids = {"3,0000:0A:00.0", "0b:00.0"}});
+  std::vector<std::uint32_t> ids;
+  for (const plan::Candidate& die : request.dies) ids.push_back(die.id);
+  EXPECT_THAT(ids, testing::ElementsAre(3, 0, 1));
+  EXPECT_EQ(request.die_count, 3U);
+  for (const char* list : {"4", "0,0", "0,", "", "-1"}) {
+    EXPECT_THROW(launch::plan_request(rig, {.die_ids = {list}}), launch::OptionError) << list;
+  }
+  const std::array busy{2U};
+  EXPECT_EQ(launch::plan_request(rig, {}, busy).dies.size(), 3U);
+  EXPECT_THAT([&] { launch::plan_request(rig, {.die_ids = {"2"}}, busy); }, says("another model"));
+}
+
+}  // namespace
+}  // namespace diemux
