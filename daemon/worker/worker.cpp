@@ -1,5 +1,6 @@
 #include "daemon/worker/worker.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -94,7 +95,14 @@ class Worker {
 }  // namespace
 
 int run(protocol::WorkerStart start, const Settings& settings) {
-  Worker(std::move(start), settings).run();
+  Worker worker(std::move(start), settings);
+  try {
+    worker.run();
+  } catch (const std::exception& error) {
+    // Unwinding would close the channel first, and the owner might kill the worker unheard.
+    fmt::print(stderr, "diemux: {}\n", error.what());
+    _exit(1);
+  }
 }
 
 }  // namespace diemux::worker

@@ -22,7 +22,7 @@ struct Settings {
   std::vector<Fault> faults;  // This die's.
 };
 
-// Serves visits until it is retired. Throws kernels::SlotViolation.
+// Serves visits until it is retired. Never returns; a kernels::SlotViolation ends the process.
 int run(protocol::WorkerStart start, const Settings& settings);
 
 }  // namespace diemux::worker
