@@ -41,8 +41,10 @@ void Arbiter::request(const protocol::VisitRequest& request) {
   }
   die.calls_sent = request.calls;
   die.urgency = std::max(die.urgency, request.urgency);
-  die.patience += patience;
-  if (visit_ && visit_->die == request.die) visit_->deadline += patience;
+  die.patience = std::max(die.patience, patience);
+  if (visit_ && visit_->die == request.die) {
+    visit_->deadline = std::max(visit_->deadline, now + patience);
+  }
 }
 
 bool Arbiter::release(std::uint32_t die, std::uint32_t calls) {

@@ -69,12 +69,17 @@ void DiePipeline::dispatch(std::uint32_t stage) {
   const std::uint32_t urgency = flow_.urgency(stage);
   const std::uint32_t first = flow_.finished(stage) + flow_.running(stage) + 1;
   const std::uint32_t count = flow_.ready(stage);
-  member.patience = {};
   for (std::uint32_t i = 0; i < count; ++i) {
     const std::uint32_t number = flow_.queue(stage);
     const StepControl& block = control(number);
     step(number).calls[stage] = member.post_work(worker::call::Step{block.kind, block.row_count});
-    member.patience += watches_[stage].patience.at(static_cast<std::size_t>(block.kind));
+  }
+  // The visit may have to wait for all of the stage's unfinished steps.
+  const Duration timeout = group_.rig().info().die_timeout;
+  member.patience = timeout;
+  for (std::uint32_t i = 1; i <= flow_.running(stage); ++i) {
+    const auto kind = static_cast<std::size_t>(control(flow_.finished(stage) + i).kind);
+    member.patience += watches_[stage].patience.at(kind) - timeout;
   }
   member.visit(urgency);
   if (early_swap && in_flight() == 1 && shape_.stage_count > 1) {

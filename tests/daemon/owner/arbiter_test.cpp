@@ -160,6 +160,18 @@ TEST(Arbiter, KillsAWorkerThatOutstaysItsVisit) {
   EXPECT_THAT(world.granted, ElementsAre(0, 1));
 }
 
+TEST(Arbiter, DoesNotSaveUpPatienceForADieThatAlwaysHasCalls) {
+  World world;
+  world.ask(0);
+  for (std::uint32_t calls = 1; calls < 100; ++calls) {
+    const Time deadline = world.arbiter.advance();
+    EXPECT_EQ(deadline, world.time + 1s);
+    world.ask(0);
+    world.visiting.reset();
+    world.arbiter.release(0, calls);
+  }
+}
+
 TEST(Arbiter, RefusesAReleaseFromAWorkerThatHasNoVisit) {
   World world;
   world.ask(0);
