@@ -76,13 +76,10 @@ void choose_hardware(RigInfo& info, const RigOptions& options, const Survey& sur
     throw std::runtime_error(
         fmt::format("the dies are not all mapped ({}); use --rig swap", judgement.reason));
   }
-  if (judgement.kind == RigKind::kSim) {
-    throw std::runtime_error(
-        "there is no NVIDIA GPU here; run `diemux doctor` if there should be, or use --backend "
-        "cpu");
-  }
-  info.kind = judgement.kind;
-  info.reason = judgement.reason;
+  // A sandbox may hide both the PCI bus and the device nodes, so the driver has the last word.
+  const bool seen = judgement.kind != RigKind::kSim;
+  info.kind = seen ? judgement.kind : RigKind::kMapped;
+  if (seen) info.reason = judgement.reason;
   const bool cuda = info.backend == Backend::kCuda;
   for (const std::uint32_t index : judgement.dies) {
     const barswap::SurveyedDie& die = survey.dies.at(index);
