@@ -1,7 +1,5 @@
 #include "kernels/cpu/stage.h"
 
-#include <fmt/core.h>
-
 #include <chrono>
 #include <cstring>
 
@@ -20,21 +18,10 @@ Stage::Stage(const Program& program, std::byte* ring, const RingLayout& ring_lay
       multiplier_(choose_multiplier(options.allow_avx2)) {}
 
 std::span<std::byte> Stage::destination(const Upload& upload) const {
-  if (static_cast<std::size_t>(upload.tensor) >= program_.tensors.size()) {
-    throw DieError(fmt::format("an upload for tensor {}, which the program lacks", upload.tensor));
-  }
+  const std::uint64_t bytes = upload_bytes(program_, upload);
   const Tensor& tensor = program_.tensors[upload.tensor];
-  const std::uint64_t rows = std::uint64_t{tensor.rows} * tensor.experts;
-  const std::uint64_t end = std::uint64_t{upload.first_row} + upload.row_count;
-  const std::uint64_t bytes_per_row = row_bytes(tensor.type, tensor.columns);
-  // A GPU needs these rules, so the die that tests run on holds its callers to them too.
-  if (end > rows || upload.first_row % kTileRows != 0 || (end % kTileRows != 0 && end != rows) ||
-      upload.row_count * bytes_per_row > kMaxUploadBytes) {
-    throw DieError(fmt::format("rows {} to {} are not a valid piece of tensor {}", upload.first_row,
-                               end, upload.tensor));
-  }
-  return {memory_.at(layout_.tensors[upload.tensor] + upload.first_row * bytes_per_row),
-          upload.row_count * bytes_per_row};
+  const std::uint64_t offset = upload.first_row * row_bytes(tensor.type, tensor.columns);
+  return {memory_.at(layout_.tensors[upload.tensor] + offset), bytes};
 }
 
 void Stage::run_step(RowKind kind, std::uint32_t row_count, std::span<double> seconds) {
