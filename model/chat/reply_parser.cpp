@@ -13,9 +13,9 @@ namespace {
 
 constexpr std::size_t kNone = std::string::npos;
 // A call's arguments may quote its closing tag, so several are tried.
-constexpr int kMaxClosingTags = 16;
+constexpr int kMaxClosingTags = 100;
 // Each malformed call is scanned twice. After this many, the rest of the reply is text.
-constexpr int kMaxMalformedCalls = 64;
+constexpr int kMaxMalformedCalls = 32;
 
 // Holds white space back until text follows it.
 class Spacing {

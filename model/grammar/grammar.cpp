@@ -57,6 +57,25 @@ xgrammar::TokenizerInfo index_vocabulary(const text::Tokenizer& tokenizer) {
   return {bytes, xgrammar::VocabType::RAW, std::nullopt, stops};
 }
 
+// xgrammar lets a string with a length limit hold raw control codes, which JSON forbids. The rule
+// must remain one character class: with escapes as alternatives, masks take minutes.
+std::string mend_bounded_strings(std::string ebnf) {
+  constexpr std::string_view kFaulty = R"([^\"\\\r\n])";
+  constexpr std::string_view kMended = R"([^\"\\\0-\x1f])";
+  for (std::size_t at = 0; (at = ebnf.find(kFaulty, at)) != std::string::npos;) {
+    ebnf.replace(at, kFaulty.size(), kMended);
+  }
+  return ebnf;
+}
+
+std::string to_ebnf(const std::string& structure) {
+  const auto parsed = xgrammar::Grammar::FromStructuralTag(structure);
+  if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&parsed)) {
+    throw std::runtime_error(std::visit([](const auto& cause) { return cause.what(); }, *error));
+  }
+  return mend_bounded_strings(std::get<xgrammar::Grammar>(parsed).ToString());
+}
+
 }  // namespace
 
 class Compiler::Impl {
@@ -66,7 +85,7 @@ class Compiler::Impl {
   std::unique_ptr<Matcher> matcher(const std::string& structure) {
     xgrammar::GrammarCompiler& ready = compiler();
     try {
-      return std::make_unique<GrammarMatcher>(ready.CompileStructuralTag(structure),
+      return std::make_unique<GrammarMatcher>(ready.CompileGrammar(to_ebnf(structure)),
                                               tokenizer_.size());
     } catch (const std::runtime_error& error) {
       throw text::InputError(

@@ -109,7 +109,10 @@ const Methods kStringMethods = {
     {"rstrip", strip_method<Side::kRight>},
     {"split", split_method},
     {"splitlines",
-     [](const Value& self, const Arguments&) { return strings(split_lines(self.text())); }},
+     [](const Value& self, const Arguments& arguments) {
+       if (arguments.flag(0, "keepends")) throw Error("splitlines cannot keep the line ends");
+       return strings(split_lines(self.text()));
+     }},
     {"startswith", affix_method<Side::kLeft>},
     {"strip", strip_method<Side::kBoth>},
     {"title", case_method<Case::kTitle>},

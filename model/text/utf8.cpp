@@ -57,6 +57,16 @@ void order_marks(std::vector<utf8proc_int32_t>& codes) {
   }
 }
 
+std::string compose(std::string_view text) {
+  std::vector<utf8proc_int32_t> codes = decompose(text);
+  order_marks(codes);
+  codes.push_back(0);  // Room for the terminator that utf8proc writes.
+  const auto size =
+      utf8proc_reencode(codes.data(), codes.size() - 1,
+                        static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
+  return std::string(reinterpret_cast<const char*>(codes.data()), size);
+}
+
 }  // namespace
 
 std::size_t find_invalid_utf8(std::string_view bytes) {
@@ -97,13 +107,15 @@ std::string to_nfc(std::string_view text) {
   if (std::all_of(text.begin(), text.end(), [](unsigned char byte) { return byte < 0xCC; })) {
     return std::string(text);
   }
-  std::vector<utf8proc_int32_t> codes = decompose(text);
-  order_marks(codes);
-  codes.push_back(0);  // Room for the terminator that utf8proc writes.
-  const auto size =
-      utf8proc_reencode(codes.data(), codes.size() - 1,
-                        static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
-  return std::string(reinterpret_cast<const char*>(codes.data()), size);
+  // utf8proc 2.8 loses this vowel after a Hangul syllable. Nothing composes with it.
+  constexpr std::string_view kLostVowel = "\u11A7";
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t size = std::min(text.find(kLostVowel, 1), text.size());
+    result += compose(text.substr(0, size));
+    text.remove_prefix(size);
+  }
+  return result;
 }
 
 }  // namespace diemux::text

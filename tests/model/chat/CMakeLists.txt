@@ -1,0 +1,1 @@
+diemux_test(chat_test diemux_chat)

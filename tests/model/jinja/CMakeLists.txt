@@ -1,0 +1,1 @@
+diemux_test(jinja_test diemux_jinja)

@@ -1,0 +1,1 @@
+diemux_test(text_test diemux_text)
