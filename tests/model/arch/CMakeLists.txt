@@ -1,0 +1,1 @@
+diemux_test(arch_test diemux_arch)
