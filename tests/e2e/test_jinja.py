@@ -72,7 +72,7 @@ raise_exception('no')
 (1
 'open
 a ? b
-""".strip().splitlines()
+""".strip().splitlines()  # noqa: E501
 
 PROPERTIES = "boolean callable defined false float integer iterable mapping none number sequence string true undefined"  # noqa: E501
 
@@ -88,12 +88,14 @@ STATEMENTS = [
     "{% for n in missing %}{% else %}empty{% endfor %}",
     "{% for a, (b, c) in [(1, 'xy')] %}{{ c, b, a }}{% endfor %}{% set p, q = 1, 2 %}{{ q }}",
     "{% for i in range(3) %}{% for j in range(9) %}{% if j == 0 %}{% continue %}{% elif j > i %}"
-    "{% break %}{% else %}{{ i }}{{ loop.index }}{% endif %}{% endfor %}{{ loop.index }}{% endfor %}",
+    "{% break %}{% else %}{{ i }}{{ loop.index }}{% endif %}{% endfor %}"
+    "{{ loop.index }}{% endfor %}",
     "{% set x = 1 %}{% for n in numbers %}{{ x }}{% set x = x + n %}{{ x }}{% endfor %}{{ x, n }}",
     "{% set ns = namespace(x=1) %}{% for n in numbers %}{% set ns.x = ns.x + n %}{% endfor %}"
     "{{ ns.x }}{% if 1 %}{% set y = 2 %}{% endif %}{{ y }}",
     "{% set x %}a{% set y = 1 %}{{ y }}{% endset %}{{ x, y }}"
-    "{% set z | trim | replace('b', 'c') %} b {% endset %}{{ z }}{% filter upper %}a{% endfilter %}",
+    "{% set z | trim | replace('b', 'c') %} b {% endset %}{{ z }}"
+    "{% filter upper %}a{% endfilter %}",
     "{% macro m(a, b=a + 1) %}{{ a, b, top, n }}{% set top = 0 %}{% endmacro %}{% set top = 5 %}"
     "{% for n in [1] %}{{ m(1) ~ m(1, 3) ~ m(b=0, a=2) | length }}{% endfor %}{{ top }}",
     "{% macro f(n) %}{{ n }}{{ f(n - 1) if n }}{% endmacro %}{{ f(50) }}",

@@ -38,9 +38,21 @@ TEST(Tokenizer, TellsControlTokensFromReplyMarkers) {
   EXPECT_EQ(tokenizer.spelling(5), "<|im_end|>");
 }
 
+TEST(Tokenizer, StopsAtBothOfQwensEndsWhicheverTheFileNames) {
+  Vocabulary vocabulary = small_vocabulary();
+  vocabulary.tokens[7] = "<|endoftext|>";
+  for (const Token named : {5, 7}) {
+    vocabulary.eos = named;
+    EXPECT_THAT(Tokenizer(vocabulary).stop_tokens(), ElementsAre(5, 7));
+  }
+}
+
 TEST(Tokenizer, AddsBosAsTheFileOrElseTheSplitSays) {
   Vocabulary vocabulary = small_vocabulary();
-  EXPECT_THAT(Tokenizer(vocabulary).encode_prompt("a"), ElementsAre(0));
+  for (const char* split : {"gpt-2", "smollm", "qwen2", "qwen35"}) {
+    vocabulary.split = split;
+    EXPECT_THAT(Tokenizer(vocabulary).encode_prompt("a"), ElementsAre(0)) << split;
+  }
   vocabulary.split = "llama-bpe";
   EXPECT_THAT(Tokenizer(vocabulary).encode_prompt("a"), ElementsAre(3, 0));
   EXPECT_THAT(Tokenizer(vocabulary).encode_prompt("<s>a"), ElementsAre(3, 0));
