@@ -53,7 +53,8 @@ void ExpressionParser::fail_expecting(std::string_view expected) const {
 void ExpressionParser::adopt(Node& parent, Node child) const {
   // A chain such as a + b + c grows a tall tree without recursing here.
   parent.height = std::max(parent.height, child.height + 1);
-  if (parent.height > kMaxSyntaxDepth) fail("the template nests too deeply");
+  if (parent.height > kMaxSyntaxDepth)
+    fail(fmt::format("the template nests too deeply: over {} levels", kMaxSyntaxDepth));
   parent.children.push_back(std::move(child));
 }
 

@@ -57,9 +57,7 @@ Value concatenate(const Value& left, const Value& right) {
 
 Value repeat(const Value& sequence, std::int64_t count) {
   const std::size_t times = sequence.is_true() ? std::max<std::int64_t>(count, 0) : 0;
-  if (times > 0 && sequence.deep_bytes() > kMaxValueBytes / times) {
-    throw Error("a value grows too large");
-  }
+  if (times > 0 && sequence.deep_bytes() > kMaxValueBytes / times) refuse_large_value();
   if (sequence.is(Kind::kString)) {
     Text text;
     for (std::size_t i = 0; i < times; ++i) text.append(sequence.text());
@@ -138,6 +136,7 @@ bool compare(std::string_view op, const Value& left, const Value& right, Budget&
 
 Value get_attribute(const Value& object, std::string_view name, Budget& budget) {
   require_defined(object);
+  budget.spend_bytes(name.size());  // An undefined result keeps a copy.
   if (has_method(object, name)) return Value::method(object, name);
   if (object.is(Kind::kDict)) {
     budget.spend_steps(object.entries().size() / 4);

@@ -55,7 +55,7 @@ Value loop_attribute(const Loop& loop, std::string_view name) {
 
 class Interpreter {
  public:
-  explicit Interpreter(std::time_t now) : now_(now) {}
+  Interpreter(std::time_t now, Budget budget) : now_(now), budget_(budget) {}
 
   std::uint32_t line() const { return line_; }
 
@@ -101,7 +101,7 @@ class Interpreter {
  private:
   Nesting enter(const Node& node) {
     if (!node.is_absent()) line_ = node.line;
-    budget_.spend_steps(1);
+    budget_.spend_steps(1 + node.name.size() / Budget::kBytesPerStep);
     return {depth_, kMaxEvaluationDepth};
   }
 
@@ -232,8 +232,11 @@ class Interpreter {
   }
 
   Value attribute(const Value& object, const std::string& name) {
+    if (!object.is(Kind::kLoop) && !object.is(Kind::kNamespace)) {
+      return get_attribute(object, name, budget_);
+    }
+    budget_.spend_bytes(name.size());
     if (object.is(Kind::kLoop)) return loop_attribute(loops_[object.handle_number()], name);
-    if (!object.is(Kind::kNamespace)) return get_attribute(object, name, budget_);
     const Variables& members = namespaces_[object.handle_number()];
     const auto found = members.find(name);
     return found != members.end() ? found->second : Value::undefined(name);
@@ -279,6 +282,10 @@ class Interpreter {
         arguments.named.insert(arguments.named.end(), more.entries().begin(), more.entries().end());
       } else {
         arguments.positional.push_back(evaluate(node[i], scope));
+      }
+      // This also bounds the recursion of map('map', 'map', ...).
+      if (arguments.positional.size() + arguments.named.size() > kMaxArguments) {
+        throw Error(fmt::format("a call has over {} arguments", kMaxArguments));
       }
     }
     if (node.syntax == Syntax::kFilter) return apply_filter(node.name, subject, arguments);
@@ -333,8 +340,8 @@ bool mentions(const Node& node, std::string_view name) {
 
 }  // namespace
 
-Text Template::render(Variables variables, std::time_t now) const {
-  Interpreter interpreter(now);
+Text Template::render(Variables variables, std::time_t now, Budget budget) const {
+  Interpreter interpreter(now, budget);
   Text out;
   try {
     interpreter.run(root_, std::make_shared<Scope>(Scope{nullptr, std::move(variables)}), out);

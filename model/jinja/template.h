@@ -27,7 +27,7 @@ class Template {
   explicit Template(std::string_view source) : root_(parse(source)) {}
 
   // `now` is what strftime_now formats, in the local time zone.
-  Text render(Variables variables, std::time_t now) const;
+  Text render(Variables variables, std::time_t now, Budget budget = {}) const;
 
   bool mentions_variable(std::string_view name) const;
 

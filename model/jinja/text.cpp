@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t kNone = std::string::npos;
 constexpr std::size_t kMaxParts = 1 << 20;
+constexpr std::size_t kMaxStripBytes = 256;  // They are searched once for each character.
 
 bool is_line_break(char32_t c) {
   return (c >= '\n' && c <= '\r') || (c >= 0x1C && c <= 0x1E) || c == 0x85 || c == 0x2028 ||
@@ -101,6 +102,9 @@ std::vector<std::uint32_t> character_offsets(std::string_view bytes) {
 }
 
 std::string_view strip(std::string_view bytes, Side side, const std::string* characters) {
+  if (characters != nullptr && characters->size() > kMaxStripBytes) {
+    throw Error(fmt::format("the characters to strip are over {} bytes", kMaxStripBytes));
+  }
   const auto stays = [characters](char32_t c) {
     return characters != nullptr ? characters->find(to_utf8(c)) == kNone : !is_space(c);
   };

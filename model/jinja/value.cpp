@@ -21,15 +21,15 @@ struct Value::Payload {
   void count(const Value& member) {
     deep_bytes += sizeof(Value) + member.deep_bytes();
     depth = std::max(depth, 1 + (member.payload_ ? member.payload_->depth : 0));
-    if (depth > kMaxValueDepth) throw Error("a value nests too deeply");
-    if (deep_bytes > kMaxValueBytes) throw Error("a value grows too large");
+    if (depth > kMaxValueDepth) refuse_nesting(kMaxValueDepth);
+    if (deep_bytes > kMaxValueBytes) refuse_large_value();
   }
 };
 
 namespace {
 
 Value convert(const nlohmann::ordered_json& json, Origin origin, std::size_t depth) {
-  if (depth > kMaxValueDepth) throw Error("a value nests too deeply");
+  if (depth > kMaxValueDepth) refuse_nesting(kMaxValueDepth);
   if (json.is_string()) return Value(Text(json.get_ref<const std::string&>(), origin));
   if (json.is_boolean()) return Value(json.get<bool>());
   if (json.is_number()) {

@@ -61,13 +61,16 @@ std::string growing(const std::string& start, const std::string& update) {
 TEST(Limits, StopARunawayTemplate) {
   const std::pair<std::string, const char*> cases[] = {
       {"{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
-       "too many steps"},
+       "more than 20000000 steps"},
+      {"{% for a in range(99999) %}" + std::string(999, 'a') + "{% endfor %}", "beyond 32 MiB"},
+      {"{{ 'a' | map(" + repeated("'map', ", 99999) + "'upper') }}", "over 64 arguments"},
+      {"{{ 'a'.strip('a' * 999) }}", "over 256 bytes"},
       {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nests too deeply"},
       {growing("'a'", "n.v ~ n.v"), "grows beyond 32 MiB"},
       {growing("[]", "[n.v]"), "nests too deeply"},
-      {growing("[]", "[n.v, n.v]"), "grows too large"},
+      {growing("[]", "[n.v, n.v]"), "beyond 128 MiB"},
       {growing("2", "n.v * n.v"), "overflows"},
-      {"{{ [1] * 9999999999 }}", "grows too large"},
+      {"{{ [1] * 9999999999 }}", "beyond 128 MiB"},
       {"{{ " + repeated("(", 9999) + repeated(")", 9999) + " }}", "nests too deeply"},
       {"{{ " + repeated("not ", 9999) + " }}", "nests too deeply"},
       {"{{ " + repeated("-", 9999) + "1 }}", "nests too deeply"},
@@ -79,6 +82,33 @@ TEST(Limits, StopARunawayTemplate) {
     EXPECT_THAT([&] { origins(each.first); }, ThrowsMessage<Error>(HasSubstr(each.second)))
         << each.first.substr(0, 80);
   }
+}
+
+std::string error_within(Budget budget, const std::string& source) {
+  try {
+    Template(source).render({{"big", Value(Text(std::string(1 << 16, 'a')))}}, 0, budget);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+TEST(Limits, ChargeForEachCopyOfALongName) {
+  const std::string name(1 << 16, 'a');
+  const Budget budget(100'000, kMaxCpuSeconds);
+  EXPECT_EQ(error_within(budget, "{% for i in range(999) %}{{ i['a'] }}{% endfor %}"), "");
+  for (const std::string& body :
+       {name, "i." + name, std::string("i[big]"), std::string("loop[big]")}) {
+    EXPECT_THAT(
+        error_within(budget, "{% for i in range(999) %}{% set v = " + body + " %}{% endfor %}"),
+        HasSubstr("more than 100000 steps"));
+  }
+}
+
+TEST(Limits, StopCheapStepsThatAreSlow) {
+  EXPECT_THAT(error_within({SIZE_MAX, 0.01},
+                           "{% for i in range(99999) %}{{ 'a'.rsplit(big) | length }}{% endfor %}"),
+              HasSubstr("more than 0.01 s of CPU time"));
 }
 
 TEST(Errors, NameTheLineAndTheCause) {
