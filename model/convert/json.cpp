@@ -10,18 +10,25 @@
 namespace diemux::convert {
 namespace {
 
-// The parser does not recurse, but comparing and printing do.
-bool is_too_deep(std::string_view text) {
+// The parser does not recurse, but comparing and printing do. A value of two bytes takes dozens in
+// memory.
+void check_limits(std::string_view text, const std::string& source) {
   int depth = 0;
+  std::uint64_t values = 0;
   bool in_string = false;
-  for (std::size_t i = 0; i < text.size() && depth <= kMaxJsonDepth; ++i) {
+  for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') in_string = !in_string;
     if (in_string && c == '\\') ++i;
-    if (!in_string)
-      depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
+    if (in_string) continue;
+    depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
+    if (depth > kMaxJsonDepth) {
+      throw Error(fmt::format("{} is nested over {} deep", source, kMaxJsonDepth));
+    }
+    if ((c == ',' || c == '[' || c == '{') && ++values > kMaxJsonValues) {
+      throw Error(fmt::format("{} has over {} values", source, kMaxJsonValues));
+    }
   }
-  return depth > kMaxJsonDepth;
 }
 
 }  // namespace
@@ -35,8 +42,7 @@ Json Json::parse(std::string_view text, const std::string& source) {
   if (const std::string_view cause = gguf::explain_impostor(text); !cause.empty()) {
     throw Error(fmt::format("{} is not JSON: {}", source, cause));
   }
-  if (is_too_deep(text))
-    throw Error(fmt::format("{} is nested over {} deep", source, kMaxJsonDepth));
+  check_limits(text, source);
   const auto document = std::make_shared<Document>();
   document->source = source;
   try {

@@ -18,11 +18,13 @@
 
 namespace diemux::gguf {
 
-// What a model may hold, over all its shards. The largest real ones stay below a tenth of each.
+// What a model may hold, over all its shards. Real ones stay far below each.
 inline constexpr std::uint64_t kMaxKeys = 1 << 16;
 inline constexpr std::uint64_t kMaxTensors = 1 << 18;
 inline constexpr std::uint64_t kMaxNameBytes = 1 << 10;      // Of a key or a tensor's name.
-inline constexpr std::uint64_t kMaxHeaderBytes = 512 << 20;  // In memory, so of any one string too.
+inline constexpr std::uint64_t kMaxStringBytes = 128 << 20;  // One may hold a whole tokenizer.json.
+inline constexpr std::uint64_t kMaxArrayItems = 1 << 23;
+inline constexpr std::uint64_t kMaxHeaderBytes = 512 << 20;  // In memory.
 inline constexpr std::uint32_t kMaxDimensions = 4;
 inline constexpr std::uint32_t kMaxShards = 999;
 

@@ -144,12 +144,13 @@ Value read_value(Cursor& cursor, const std::string& key) {
   if (value.type == ValueType::kArray) {
     value.is_array = true;
     value.type = cursor.number<ValueType>();
-    count = cursor.number<std::uint64_t>();
+    count = cursor.count("items in an array", kMaxArrayItems);
   }
   if (value.type == ValueType::kString) {
     cursor.expect(count, sizeof(std::uint64_t), sizeof(std::string));
     value.strings.resize(count);
-    for (std::string& text : value.strings) text = cursor.bytes(cursor.number<std::uint64_t>());
+    for (std::string& text : value.strings)
+      text = cursor.bytes(cursor.count("bytes in a string", kMaxStringBytes));
   } else if (value_bytes(value.type) != 0) {
     value.numbers = cursor.bytes(count, value_bytes(value.type));
   } else {

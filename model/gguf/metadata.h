@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace diemux::gguf {
@@ -72,7 +73,7 @@ class Metadata {
   }
   template <typename T>
   T get_or(std::string_view key, T fallback) const {
-    return has(key) ? get<T>(key) : fallback;
+    return has(key) ? get<T>(key) : std::move(fallback);
   }
   // An array of strings, without a copy.
   const std::vector<std::string>& strings(std::string_view key) const;

@@ -289,6 +289,8 @@ def test_damaged_checkpoints_are_refused(copy_of, tmp_path):
     assert "Git LFS pointer" in error()
     (folder / "config.json").write_text("[" * 100_000 + "]" * 100_000)
     assert "config.json is nested over 64 deep" in error()
+    (folder / "config.json").write_text("[" + "0," * 8_000_000 + "0]")
+    assert "config.json has over 8000000 values" in error()
     assert list(tmp_path.iterdir()) == [folder]
 
 

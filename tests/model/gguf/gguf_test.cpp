@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "model/gguf/builder.h"
+#include "model/gguf/header.h"
 
 namespace diemux::gguf {
 namespace {
@@ -146,7 +147,11 @@ TEST_F(GgufTest, RefusesImpossibleHeaders) {
   EXPECT_THAT(error_opening(patched("GGUF", 20, kHuge)), HasSubstr("in a name; the limit"));
   EXPECT_THAT(error_opening(patched("count", 0, 13U)), HasSubstr("unknown type"));
   EXPECT_THAT(error_opening(patched("words", 4, ValueType::kArray)), HasSubstr("nested arrays"));
-  EXPECT_THAT(error_opening(patched("words", 8, kHuge)), HasSubstr("inside the header"));
+  EXPECT_THAT(error_opening(patched("words", 8, kMaxArrayItems)), HasSubstr("inside the header"));
+  EXPECT_THAT(error_opening(patched("words", 8, kMaxArrayItems + 1)),
+              HasSubstr("in an array; the limit"));
+  EXPECT_THAT(error_opening(patched("words", 16, kMaxStringBytes + 1)),
+              HasSubstr("in a string; the limit"));
   EXPECT_THAT(error_opening(patched("first", 0, 5U)), HasSubstr("5 dimensions"));
   EXPECT_THAT(error_opening(patched("first", 12, kHuge)), HasSubstr("impossible shape"));
   EXPECT_THAT(error_opening(patched("blocks", 4, 33U)), HasSubstr("not whole Q4_0 blocks"));
@@ -154,10 +159,15 @@ TEST_F(GgufTest, RefusesImpossibleHeaders) {
 }
 
 TEST_F(GgufTest, BoundsTheMemoryThatALargeFileCanAskFor) {
-  const std::string bytes = patched("words", 8, kMaxHeaderBytes / 16);
-  std::ofstream(path()) << bytes;
-  std::filesystem::resize_file(path(), kMaxHeaderBytes);
-  EXPECT_THAT(error_of([&] { File file(path()); }), HasSubstr("over the limit of 512 MiB"));
+  sample().save(path());
+  const posix::Fd fd = open_shard(path());
+  std::uint64_t budget_bytes = 1000;
+  read_header(fd.get(), path(), budget_bytes);
+  const std::uint64_t taken = 1000 - budget_bytes;
+  EXPECT_GT(taken, 3 * sizeof(std::string));
+  budget_bytes = taken - 1;
+  EXPECT_THAT(error_of([&] { read_header(fd.get(), path(), budget_bytes); }),
+              HasSubstr("over the limit of 512 MiB"));
 }
 
 TEST_F(GgufTest, AnyChangedByteGivesAnErrorOrReadableTensors) {
