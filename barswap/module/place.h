@@ -32,6 +32,7 @@ static inline struct bar_swap_low_place bar_swap_place_low(__u64 start, __u64 ba
 {
 	struct bar_swap_low_place place = { 0, 0, 0 };
 
+	start = bar_swap_align(start, bar0_size);
 	if (bar3_size && bar_swap_align(start, bar3_size) == start) {
 		place.bar3 = start;
 		start += bar3_size;

@@ -1,0 +1,1 @@
+diemux_test(barswap_test diemux_module_headers diemux_placement diemux_rig_state diemux_slot)
