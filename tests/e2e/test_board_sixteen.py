@@ -2,7 +2,7 @@
 
 import itertools
 
-from support.guest import STAND_IN, boot
+from support.guest import SHRUNK_DIE, STAND_IN, boot
 
 UP = f"diemux rig up --device-id {STAND_IN} --no-reset"
 ALL = " ".join(map(str, range(16)))
@@ -24,7 +24,7 @@ def large_bar(guest, address, index):
 
 def test_sixteen_shrunk_dies_are_mapped_at_once():
     network_card = "virtio-net-pci,addr=10.0,romfile="
-    with boot(cards=8, bar_size="256M", devices=[network_card]) as guest:
+    with boot(cards=8, die=SHRUNK_DIE, devices=[network_card]) as guest:
         at_boot = guest.pci_state()
 
         taken = large_bar(guest, "0000:00:10.0", 4)[0] & ~0xFFFFFFF

@@ -1,18 +1,23 @@
 """The swap layout: the real module and the real program, on four stand-ins and one slot."""
 
+import json
+
 import pytest
-from support.guest import GUEST_SOURCES, STAND_IN, boot, built_module
+from support.binary import diemux
+from support.guest import STAND_IN, boot
 
 ADDRESSES = ["0000:03:00.0", "0000:04:00.0", "0000:07:00.0", "0000:08:00.0"]
 UP = f"diemux rig up --device-id {STAND_IN}"
 UP_QUICKLY = f"{UP} --no-reset"
 DOCTOR = f"diemux doctor --device-id {STAND_IN}"
+LOGITS = "diemux logits --model /model.gguf --backend cpu --tokens 1,2,3 --out /tmp/logits"
 LOW = "low=0xa0000000 low_size=0x1000000"
 
 
 @pytest.fixture(scope="module")
-def machine():
-    files = {"/older.ko": built_module(GUEST_SOURCES / "older_module")}
+def machine(tmp_path_factory):
+    files = {"/model.gguf": tmp_path_factory.mktemp("board") / "model.gguf"}
+    diemux("synth", "--shape", "tiny-llama", "--quant", "Q8_0", "--out", files["/model.gguf"])
     with boot(cards=2, devices=["e1000,addr=10.0,romfile="], files=files) as guest:
         guest.state_at_boot = guest.pci_state()
         yield guest
@@ -29,6 +34,10 @@ def guest(machine):
 
 def states(guest):
     return [die["state"] for die in guest.json("diemux rig status")["dies"]]
+
+
+def swaps(guest):
+    return int(guest.read("/sys/class/misc/bar_swap/swaps"))
 
 
 def test_doctor_reads_the_board_and_writes_nothing(guest):
@@ -65,7 +74,7 @@ def test_a_c_program_finds_both_patterns(guest):
 
 def test_patterns_survive_1000_swaps(guest):
     guest.run(UP_QUICKLY)
-    before = guest.json("diemux rig status")["swaps"]
+    before = swaps(guest)
     guest.assert_kernel_is_content()
     assert guest.run("patterns 1004 0 1 2 3").stdout.endswith(" 1000 patterns found\n")
     assert guest.json("diemux rig status")["swaps"] - before == 1004
@@ -100,9 +109,8 @@ def test_mistakes_end_cleanly(guest):
 
 def test_a_killed_holder_frees_the_slot_and_leaves_the_window(guest):
     guest.run(UP_QUICKLY)
-    guest.run(
-        "diemux rig acquire 2 -- sh -c 'echo $PPID $$ >/tmp/p; mv /tmp/p /tmp/holder; exec sleep 999' &"
-    )
+    script = "echo $PPID $$ >/tmp/p; mv /tmp/p /tmp/holder; exec sleep 999"
+    guest.run(f"diemux rig acquire 2 -- sh -c '{script}' &")
     guest.wait_until("test -e /tmp/holder")
     assert "another process holds the slot" in guest.run("diemux rig acquire 0", expect=1).stderr
     assert "another process holds the slot" in guest.run("diemux rig down", expect=1).stderr
@@ -221,6 +229,64 @@ def test_bridges_stay_awake(guest):
     guest.run(f"echo on >/sys/bus/pci/devices/{ADDRESSES[0]}/power/control")
 
 
+def drivers(guest):
+    return [die["driver"] for die in guest.json("diemux rig status")["dies"]]
+
+
+def test_the_layout_never_changes_under_a_driver(guest):
+    guest.run("modprobe probe")
+    writes = guest.config_writes()
+    assert "is bound to probe" in guest.run(UP, expect=1).stderr
+    guest.run(f"! modprobe bar_swap device_id={STAND_IN} slot=0xc00000000 {LOW}")
+    assert "is bound to probe" in guest.run("dmesg | tail -n 1").stdout
+    assert guest.config_writes() == writes
+
+    # Die 0 has been in the slot, die 1 is in it, and the others were left out.
+    guest.run(f"rmmod probe && {UP_QUICKLY} --cards 0 && diemux rig acquire 1 && modprobe probe")
+    assert drivers(guest) == ["", "probe", "", ""]
+    assert "driver is bound" in guest.run("diemux rig acquire 1 --reset", expect=1).stderr
+    guest.run("! rmmod bar_swap && rmmod probe")
+
+
+def test_the_daemon_answers_through_the_real_slot(guest):
+    guest.run(UP_QUICKLY)
+    options = "--model /model.gguf --backend cpu --dies 4 --ctx 256 --listen 127.0.0.1:8080"
+    guest.run(f"diemux serve {options} --rig swap >/tmp/log 2>&1 & echo $! >/tmp/owner")
+    try:
+        guest.wait_until("wget -qO- http://127.0.0.1:8080/health || ! kill -0 $(cat /tmp/owner)")
+        before = swaps(guest)
+        request = json.dumps({"prompt": "Hello", "max_tokens": 8, "ignore_eos": True})
+        post = f"wget -qO- --header 'Content-Type: application/json' --post-data '{request}'"
+        reply = guest.run(f"{post} http://127.0.0.1:8080/v1/completions || ! cat /tmp/log").stdout
+        assert json.loads(reply)["usage"]["completion_tokens"] == 8
+        assert swaps(guest) - before >= 8 * 4
+        assert "another process holds the slot" in guest.run("diemux rig down", expect=1).stderr
+    finally:
+        guest.run("kill $(cat /tmp/owner)", expect=None)
+        guest.wait_until("grep -qx 0 /sys/module/bar_swap/refcnt")
+
+
+def test_auto_picks_the_swap_rig_and_the_answer_is_the_same(guest):
+    simulated = guest.run(f"{LOGITS} --dies 1 --rig sim && md5sum /tmp/logits && rm /tmp/logits")
+    guest.run(UP_QUICKLY)
+    assert guest.json("diemux plan --model /model.gguf")["rig"] == "swap"
+    before = swaps(guest)
+    swapped = guest.run(f"{LOGITS} --dies 4 --rig swap && md5sum /tmp/logits")
+    assert swapped.stdout == simulated.stdout
+    assert swaps(guest) - before >= 4
+
+
+def test_swap_test_moves_the_real_slot(guest):
+    guest.run(UP_QUICKLY)
+    before = swaps(guest)
+    options = "--rig swap --backend cpu --rounds 5 --pattern-mib 1 --die-timeout 120"
+    report = guest.json(f"diemux swap-test 0 3 {options}")
+    assert (report["result"], report["overlap"], report["swaps"]["count"]) == ("pass", True, 10)
+    assert swaps(guest) - before > 10
+    # What cpu dies did says nothing of the GPUs.
+    guest.run("test ! -e /var/lib/diemux/overlap")
+
+
 def test_a_step_that_froze_the_machine_is_named_and_not_repeated(guest):
     # A step's note, as the next boot finds it.
     step = guest.run(f"{UP_QUICKLY} --dry-run").stdout.splitlines()[1].removeprefix("dry run: ")
@@ -233,11 +299,13 @@ def test_a_step_that_froze_the_machine_is_named_and_not_repeated(guest):
 
 
 def test_the_older_module_is_recognised(guest):
-    guest.run("insmod /older.ko")
+    guest.run("modprobe older && modprobe relabel device=0x1110")
     try:
         assert guest.json("diemux rig status")["layout"] == "older"
-        assert "only one die" in guest.run(UP, expect=1).stderr
-        assert "only one die is served" in guest.run(DOCTOR, expect=None).stdout
+        assert "only one die" in guest.run("diemux rig up", expect=1).stderr
+        assert "only one die is served" in guest.run("diemux doctor", expect=None).stdout
         assert guest.run("patterns 1 0", expect=1).stdout == "die 0: no mapping\n"
+        assert "only one die" in guest.run(f"{LOGITS} --dies 2 --rig swap", expect=1).stderr
+        assert "only one die" in guest.run(f"{LOGITS} --rig swap").stderr
     finally:
-        guest.run("rmmod older")
+        guest.run("rmmod older relabel")

@@ -18,15 +18,11 @@ from support.binary import BUILD, DIEMUX, REPO
 from support.guest_kernel import run
 
 STAND_IN = "1af4:1110"
-GUEST_SOURCES = REPO / "tests/barswap/guest"
 SILENCE_LIMIT_S = 300
 KERNEL_COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace|unlocked secondary|taken meanwhile")
 
 # The console is on the first serial port, and a shell takes commands on the second.
-INIT = """#!/bin/busybox sh
-/bin/busybox --install -s /bin
-mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
-ip link set lo up
+SHELL = """
 exec </dev/ttyS1 >/dev/ttyS1
 stty raw -echo
 echo @@end
@@ -35,6 +31,11 @@ while read -r command; do
   echo $?; cat /tmp/out; echo @@stderr; cat /tmp/err; echo @@end
 done
 """
+INIT = f"""#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
+ip link set lo up
+{SHELL}"""
 
 
 @cache
@@ -48,8 +49,10 @@ def headers():
 
 
 @cache
-def built_module(source):
-    return headers().build(source, Path(scratch().name) / source.name)[0]
+def built_modules():
+    """bar_swap, and the modules that only tests use."""
+    folders = [REPO / "barswap/module", REPO / "tests/barswap/guest/modules"]
+    return [ko for f in folders for ko in headers().build(f, Path(scratch().name) / f.name)]
 
 
 def install(root, source, path):
@@ -58,11 +61,11 @@ def install(root, source, path):
     shutil.copy(source, target)
 
 
-def pack(root):
-    names = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
-    archive = root.with_suffix(".cpio")
+def pack(root, archive, leave_out=()):
+    prune = [word for path in leave_out for word in ("-path", f"./{path}", "-prune", "-o")]
+    names = run("find", ".", *prune, "-print", cwd=root)
     run("cpio", "-o", "-H", "newc", "-R", "0:0", "-O", archive, input=names, cwd=root)
-    return archive.read_bytes()
+    return archive
 
 
 def make_initramfs(root, files, modules):
@@ -73,7 +76,7 @@ def make_initramfs(root, files, modules):
             install(root, library, library)
     for path, source in files.items():
         install(root, source, path)
-    for module in [built_module(REPO / "barswap/module"), *modules]:
+    for module in [*built_modules(), *modules]:
         install(root, module, f"/lib/modules/{headers().release}/{module.name}")
     run(shutil.which("depmod") or "/sbin/depmod", "-b", root, headers().release)
     for folder in ["proc", "sys", "dev", "tmp", "run", "etc"]:
@@ -83,24 +86,32 @@ def make_initramfs(root, files, modules):
     (root / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
     (root / "init").write_text(INIT)
     (root / "init").chmod(0o755)
-    return pack(root)
+    return pack(root, root.with_suffix(".cpio")).read_bytes()
 
 
-def card_options(card, bar_size):
-    """A root port, a switch, and a stand-in behind each of its two ports: a K80's shape."""
-    devices = [
-        f"pcie-root-port,id=rp{card},bus=pcie.0,chassis={card + 1},addr={card + 2:x}.0,hotplug=off",
-        f"x3130-upstream,id=up{card},bus=rp{card}",
-    ]
-    options = []
+def shared_memory(size):
+    """A stand-in for a die: a small BAR0, and a 64-bit BAR of real memory. {0} is its port."""
+    return (
+        f"-object memory-backend-ram,id=m{{0}},size={size},reserve=off "
+        "-device ivshmem-plain,memdev=m{0},bus={0}"
+    )
+
+
+LARGE_DIE = shared_memory("16G")
+SHRUNK_DIE = shared_memory("256M")
+
+
+def card_options(card, die):
+    """A root port, a switch, and a die behind each of its two ports: a K80's shape."""
+    options = f"""
+        -device pcie-root-port,id=rp{card},chassis={card + 1},addr={card + 2:x}.0,hotplug=off
+        -device x3130-upstream,id=up{card},bus=rp{card}"""
     for side in (0, 1):
-        name = f"{card}_{side}"
-        options += ["-object", f"memory-backend-ram,id=m{name},size={bar_size},reserve=off"]
-        devices += [
-            f"xio3130-downstream,id=dn{name},bus=up{card},chassis={card + 101},slot={side}",
-            f"ivshmem-plain,memdev=m{name},bus=dn{name}",
-        ]
-    return options + [word for device in devices for word in ("-device", device)]
+        port = f"dn{card}_{side}"
+        options += f"""
+            -device xio3130-downstream,id={port},bus=up{card},chassis={card + 101},slot={side}
+            {die.format(port)}"""
+    return options.split()
 
 
 @dataclass
@@ -158,32 +169,39 @@ class Guest:
 
 
 @contextlib.contextmanager
-def boot(cards, bar_size="16G", window="16G", devices=(), files=None, modules=(), early=b""):
+def start(folder, cards, die=LARGE_DIE, window="16G", devices=(), memory_mib=512):
+    """Boots the file `initrd` in a folder."""
+    kernel = next(guest_kernel.image_folder(headers().release).glob("boot/vmlinuz-*"))
+    # The room for memory hot-plug pushes the 64-bit window up to 0xC00000000.
+    command = shlex.split(
+        f"""
+        qemu-system-x86_64 -accel tcg -machine q35 -cpu qemu64,phys-bits=36
+        -m {memory_mib}M,slots=1,maxmem={memory_mib + (43 << 10)}M
+        -global q35-pcihost.pci-hole64-size={window}
+        -nodefaults -nic none -display none -no-reboot -serial file:console -serial stdio
+        -trace pci_cfg_write -D trace -initrd initrd
+        -append 'console=ttyS0 panic=-1 quiet pci=nommconf no_timer_check nosoftlockup
+                 rcupdate.rcu_cpu_stall_suppress=1 cryptomgr.notests'""".replace("\n", " ")
+    )
+    command += ["-kernel", kernel]
+    command += [word for card in range(cards) for word in card_options(card, die)]
+    command += [word for device in devices for word in ("-device", device)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, cwd=folder, **pipes) as process:
+        try:
+            guest = Guest(process, folder)
+            yield guest
+            guest.assert_kernel_is_content()
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def boot(files=None, modules=(), early=b"", **machine):
     """`files` maps guest paths to host files; `early` is an archive to put before the initramfs."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        (folder / "initrd").write_bytes(
-            early + make_initramfs(folder / "root", files or {}, modules)
-        )
-        kernel = next(guest_kernel.image_folder(headers().release).glob("boot/vmlinuz-*"))
-        # The room for memory hot-plug pushes the 64-bit window up to 0xC00000000.
-        command = shlex.split(
-            f"""
-            qemu-system-x86_64 -accel tcg -machine q35 -cpu qemu64,phys-bits=36
-            -m 512M,slots=1,maxmem=44544M -global q35-pcihost.pci-hole64-size={window}
-            -nodefaults -nic none -display none -no-reboot -serial file:console -serial stdio
-            -trace pci_cfg_write -D trace -initrd initrd
-            -append 'console=ttyS0 panic=-1 quiet pci=nommconf no_timer_check nosoftlockup
-                     rcupdate.rcu_cpu_stall_suppress=1 cryptomgr.notests'""".replace("\n", " ")
-        )
-        command += ["-kernel", kernel]
-        command += [word for card in range(cards) for word in card_options(card, bar_size)]
-        command += [word for device in devices for word in ("-device", device)]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        with subprocess.Popen(command, cwd=folder, **pipes) as process:
-            try:
-                guest = Guest(process, folder)
-                yield guest
-                guest.assert_kernel_is_content()
-            finally:
-                process.kill()
+        initramfs = make_initramfs(folder / "root", files or {}, modules)
+        (folder / "initrd").write_bytes(early + initramfs)
+        with start(folder, **machine) as guest:
+            yield guest

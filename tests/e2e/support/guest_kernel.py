@@ -87,7 +87,8 @@ class Headers:
     def build(self, source, destination):
         """Builds the modules of a kbuild folder, in a copy of it. A warning is an error."""
         shutil.copytree(source, destination)
-        run("make", "-C", self.folder, f"M={destination}", "KCFLAGS=-Werror", "modules")
+        settings = ["KCFLAGS=-Werror", "CONFIG_DEBUG_INFO_BTF_MODULES="]  # BTF would need pahole.
+        run("make", "-C", self.folder, f"M={destination}", *settings, "modules")
         return sorted(destination.glob("*.ko"))
 
 
