@@ -185,7 +185,14 @@ void PrefixCache::close(Holding& holding, std::uint32_t prefill_position) {
 }
 
 void PrefixCache::distrust(const Holding& holding) {
-  if (!holding.pages.empty()) forget_tree(holding.pages.front());
+  if (holding.pages.empty() || pages_[holding.pages.front()].filled == 0) return;
+  // Its first page may be a copy of another, which may have further copies.
+  const Token first = pages_[holding.pages.front()].tokens[0];
+  for (PageId root = first_root_; root != kNoId;) {
+    const PageId next = pages_[root].next_sibling;
+    if (pages_[root].tokens[0] == first) forget_tree(root);
+    root = next;
+  }
 }
 
 void PrefixCache::clear() {

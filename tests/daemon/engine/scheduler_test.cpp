@@ -152,6 +152,17 @@ TEST(Scheduler, NanFailsOneRequestAndDropsItsCache) {
   EXPECT_EQ(rig.ask(text(2, 300)), 299);
 }
 
+TEST(Scheduler, NanDropsThePageThatWasCopied) {
+  FakeRig rig(settings(16, 0));
+  rig.ask(text(1, 100));
+  const RequestId poisoned = rig.submit(text(1, 100));
+  rig.fill();
+  ASSERT_EQ(rig.results[poisoned].cached, 99);
+  rig.flights.front().predictions[0].status = kernels::PredictionStatus::kNotFinite;
+  rig.drain();
+  EXPECT_EQ(rig.ask(text(1, 100)), 0);
+}
+
 TEST(Scheduler, AFailedStepFailsWhatRunsAndSparesWhatWaits) {
   FakeRig rig(settings(4, 0));
   const RequestId running = rig.submit(text(1, 1000));
