@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "daemon/engine/drive.h"
@@ -11,23 +13,27 @@ namespace {
 
 constexpr std::size_t kReservedEvents = 1024;
 
+Event end_of(RequestId id, Outcome outcome, std::string_view reason) {
+  return {.kind = Event::Kind::kEnd, .id = id, .outcome = outcome, .reason = std::string(reason)};
+}
+
 }  // namespace
 
 Engine::Engine(pipeline::Pipeline& pipeline, const SchedulerSettings& settings, int doorbell)
     : pipeline_(pipeline), doorbell_(doorbell), scheduler_(settings, *this) {
+  unreported_.reserve(kReservedEvents);
   events_.reserve(kReservedEvents);
   status_.counts = scheduler_.counts();
 }
 
 void Engine::submit(Request request) {
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (status_.failure.empty()) {
     arrivals_.push_back(std::move(request));
     pipeline_.wake();
   } else {
-    const std::string reason = status_.failure;
-    lock.unlock();
-    on_end(request.id, Outcome::kFailed, reason);
+    events_.push_back(end_of(request.id, Outcome::kFailed, status_.failure));
+    eventfd_write(doorbell_, 1);
   }
 }
 
@@ -65,8 +71,7 @@ void Engine::run() {
     take_orders();
   }
   scheduler_.reset(status().failure);
-  const std::lock_guard lock(mutex_);
-  status_.counts = scheduler_.counts();
+  report();
 }
 
 // False once halted, after which no further order can arrive.
@@ -82,9 +87,7 @@ bool Engine::take_orders() {
   for (const RequestId id : cancellations) scheduler_.cancel(id);
   for (Request& request : arrivals) accept(std::move(request));
   for (const RequestId id : cancellations) scheduler_.cancel(id);
-
-  lock.lock();
-  status_.counts = scheduler_.counts();
+  report();
   return is_running;
 }
 
@@ -92,30 +95,34 @@ void Engine::accept(Request request) {
   const RequestId id = request.id;
   try {
     const bool is_accepted = scheduler_.submit(std::move(request));
-    publish({.kind = is_accepted ? Event::Kind::kAccepted : Event::Kind::kQueueFull, .id = id});
+    unreported_.push_back(
+        {.kind = is_accepted ? Event::Kind::kAccepted : Event::Kind::kQueueFull, .id = id});
   } catch (const std::invalid_argument& error) {
     on_end(id, Outcome::kFailed, error.what());
   }
 }
 
-void Engine::publish(Event event) {
+// Events and counts go out together, so that a client who has its answer sees it counted.
+void Engine::report() {
   std::unique_lock lock(mutex_);
-  events_.push_back(std::move(event));
-  if (events_.size() > 1) return;
+  status_.counts = scheduler_.counts();
+  const bool is_first_news = events_.empty() && !unreported_.empty();
+  std::move(unreported_.begin(), unreported_.end(), std::back_inserter(events_));
   lock.unlock();
-  eventfd_write(doorbell_, 1);
+  unreported_.clear();
+  if (is_first_news) eventfd_write(doorbell_, 1);
 }
 
 void Engine::on_start(RequestId id, std::uint32_t cached_tokens) {
-  publish({.kind = Event::Kind::kStart, .id = id, .cached_tokens = cached_tokens});
+  unreported_.push_back({.kind = Event::Kind::kStart, .id = id, .cached_tokens = cached_tokens});
 }
 
 void Engine::on_token(RequestId id, const kernels::Prediction& prediction) {
-  publish({.kind = Event::Kind::kToken, .id = id, .prediction = prediction});
+  unreported_.push_back({.kind = Event::Kind::kToken, .id = id, .prediction = prediction});
 }
 
 void Engine::on_end(RequestId id, Outcome outcome, std::string_view reason) {
-  publish({.kind = Event::Kind::kEnd, .id = id, .outcome = outcome, .reason = std::string(reason)});
+  unreported_.push_back(end_of(id, outcome, reason));
 }
 
 }  // namespace diemux::engine

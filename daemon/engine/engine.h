@@ -48,12 +48,13 @@ class Engine : private Observer {
 
   // Exchanges buffers, so that a caller who keeps passing the same one causes no allocation.
   void take_events(std::vector<Event>& events);
+  // At least as new as every event that has been taken.
   EngineStatus status() const;
 
  private:
   bool take_orders();
   void accept(Request request);
-  void publish(Event event);
+  void report();
 
   void on_start(RequestId id, std::uint32_t cached_tokens) override;
   void on_token(RequestId id, const kernels::Prediction& prediction) override;
@@ -61,7 +62,9 @@ class Engine : private Observer {
 
   pipeline::Pipeline& pipeline_;
   int doorbell_;
-  Scheduler scheduler_;  // For run() alone.
+  // For run() alone.
+  Scheduler scheduler_;
+  std::vector<Event> unreported_;
 
   mutable std::mutex mutex_;  // Guards the next four.
   std::vector<Request> arrivals_;
