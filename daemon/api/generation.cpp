@@ -16,8 +16,9 @@ constexpr std::chrono::seconds kKeepAliveInterval{1};
 // Lives until the engine has reported the request's end, which can be after the answer's.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  Generation(Job& job, protocol::Time arrival, const std::shared_ptr<http::Responder>& responder)
-      : model_(job.model),
+  Generation(std::shared_ptr<service::ServedModel> model, Job& job, protocol::Time arrival,
+             const std::shared_ptr<http::Responder>& responder)
+      : model_(std::move(model)),
         arrival_(arrival),
         parser_(std::move(job.reply_format), std::move(job.stop_strings)),
         answer_(job.delivery, model_->settings().name, model_->language().tokenizer, responder),
@@ -124,13 +125,13 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
 }  // namespace
 
-void generate(Job job, protocol::Time arrival, http::Server& server,
+void generate(Assignment assignment, protocol::Time arrival, http::Server& server,
               const std::shared_ptr<http::Responder>& responder) {
   if (!responder->is_open()) return;
   // The model may have gone while the job was prepared.
-  require_ready(*job.model);
-  std::make_shared<Generation>(job, arrival, responder)
-      ->start(std::move(job.request), server, *responder);
+  require_ready(*assignment.model);
+  std::make_shared<Generation>(assignment.model, assignment.job, arrival, responder)
+      ->start(std::move(assignment.job.request), server, *responder);
 }
 
 }  // namespace diemux::api

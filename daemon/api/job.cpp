@@ -37,8 +37,9 @@ std::uint64_t read_seed(const Fields& body) {
   const Json& seed = body["seed"];
   if (!seed.is_null() && !seed.is_number_integer()) body.reject("seed", "must be a whole number");
   // Clients written for llama.cpp send -1 for a random seed.
-  if (seed.is_number_unsigned() || (!seed.is_null() && seed != -1))
+  if (seed.is_number_unsigned() || (!seed.is_null() && seed != -1)) {
     return seed.get<std::uint64_t>();
+  }
   std::random_device device;
   return std::uint64_t{device()} << 32 | device();
 }
@@ -72,7 +73,7 @@ std::vector<std::string> read_stop_strings(const Fields& body) {
                   fmt::format("must be a string or up to {} strings, of up to {} bytes each",
                               kMaxStopStrings, kMaxStopBytes));
     }
-    if (stop != "") list.push_back(stop);
+    if (!stop.get_ref<const std::string&>().empty()) list.push_back(stop);
   }
   return list;
 }
@@ -111,8 +112,6 @@ void check_length(const Job& job, std::uint32_t context) {
       field, "context_length_exceeded");
 }
 
-}  // namespace
-
 void reject_unsupported(const Fields& body, Route route) {
   static const Json kNeutral = Json::parse(kUnsupported);
   for (const auto& field : kNeutral.items()) {
@@ -150,49 +149,24 @@ void read_sampling(const Fields& body, std::uint32_t vocabulary, Job& job) {
   job.stop_strings = read_stop_strings(body);
 }
 
-service::ModelStatus require_ready(const service::ServedModel& model) {
-  service::ModelStatus status = model.status();
-  if (status.state == service::ModelState::kReady) return status;
-  const std::string& name = model.settings().name;
-  if (status.state == service::ModelState::kFailed) {
-    throw Error(503, fmt::format("{} has failed: {}", name, status.failure), "", "model_failed");
-  }
-  throw Error(503, fmt::format("{} is {}", name, name_of(status.state)), "",
-              fmt::format("model_{}", name_of(status.state)));
-}
+}  // namespace
 
-std::shared_ptr<service::ServedModel> require_model(const service::Fleet& fleet,
-                                                    const std::string& name) {
-  if (auto model = fleet.choose(name)) return model;
-  std::vector<std::string> names;
-  for (const auto& model : fleet.models()) names.push_back(model->settings().name);
-  throw Error(404,
-              names.empty() ? "no model is loaded; see `diemux load`"
-                            : fmt::format("there is no model {}. Set `model` to one of: {}",
-                                          excerpt(name), fmt::join(names, ", ")),
-              "model", "model_not_found");
-}
-
-Job prepare_job(Route route, const std::string& body, const service::Fleet& fleet) {
-  const Json json = parse_body(body);
-  const Fields fields(json);
-  reject_unsupported(fields, route);
-  Job job{.model = require_model(fleet, fields.text("model").value_or("")),
-          .delivery = read_delivery(fields, route)};
-  const service::ModelStatus status = require_ready(*job.model);
-  job.request.sampling = job.model->settings().sampling;
-  read_sampling(fields, status.vocabulary, job);
+Job read_job(Route route, const Fields& body, const ModelTraits& model) {
+  reject_unsupported(body, route);
+  Job job{.delivery = read_delivery(body, route)};
+  job.request.sampling = model.sampling;
+  read_sampling(body, model.vocabulary, job);
   try {
-    (route == Route::kChat ? read_conversation : read_text_prompt)(fields, status.vocabulary, job);
+    (route == Route::kChat ? read_conversation : read_text_prompt)(body, model, job);
   } catch (const text::InputError& error) {
     throw Error(400, error.what());
   }
-  check_length(job, status.plan.capacity.context);
+  check_length(job, model.context);
 
-  if (!fields.flag("ignore_eos").value_or(false)) {
-    job.request.stop_tokens = job.model->language().tokenizer.stop_tokens();
+  if (!body.flag("ignore_eos").value_or(false)) {
+    job.request.stop_tokens = model.language.tokenizer.stop_tokens();
   } else if (job.request.constraint) {
-    fields.reject("ignore_eos", "cannot be combined with an enforced format");
+    body.reject("ignore_eos", "cannot be combined with an enforced format");
   }
   return job;
 }

@@ -28,9 +28,10 @@ class GrammarConstraint : public engine::Constraint {
   std::vector<std::uint32_t> mask_;
 };
 
-void constrain(const grammar::Constraint& constraint, std::uint32_t vocabulary, Job& job) {
-  if (auto matcher = job.model->language().grammars.matcher(constraint, job.reply_format)) {
-    job.request.constraint = std::make_unique<GrammarConstraint>(std::move(matcher), vocabulary);
+void constrain(const grammar::Constraint& constraint, const ModelTraits& model, Job& job) {
+  if (auto matcher = model.language.grammars.matcher(constraint, job.reply_format)) {
+    job.request.constraint =
+        std::make_unique<GrammarConstraint>(std::move(matcher), model.vocabulary);
   }
 }
 
@@ -93,8 +94,8 @@ Json read_variables(const Fields& body, const chat::ChatTemplate& chat) {
 
 }  // namespace
 
-void read_conversation(const Fields& body, std::uint32_t vocabulary, Job& job) {
-  const service::Language& language = job.model->language();
+void read_conversation(const Fields& body, const ModelTraits& model, Job& job) {
+  const service::Language& language = model.language;
   if (!language.chat) throw Error(400, language.why_no_chat, "model");
   chat::Prompt prompt =
       language.chat->prompt(body["messages"], body["tools"], read_variables(body, *language.chat));
@@ -108,10 +109,11 @@ void read_conversation(const Fields& body, std::uint32_t vocabulary, Job& job) {
 
   grammar::Constraint constraint{.json_schema = read_schema(body)};
   read_tool_choice(body, job.reply_format, constraint);
-  constrain(constraint, vocabulary, job);
+  constrain(constraint, model, job);
 }
 
-void read_text_prompt(const Fields& body, std::uint32_t vocabulary, Job& job) {
+void read_text_prompt(const Fields& body, const ModelTraits& model, Job& job) {
+  const std::uint32_t vocabulary = model.vocabulary;
   const Json* prompt = &body["prompt"];
   // Clients that can send many prompts wrap even one in a list.
   if (prompt->is_array() && prompt->size() == 1 && !prompt->front().is_number()) {
@@ -122,15 +124,14 @@ void read_text_prompt(const Fields& body, std::uint32_t vocabulary, Job& job) {
   };
   if (prompt->is_string()) {
     job.request.prompt =
-        job.model->language().tokenizer.encode_prompt(prompt->get_ref<const std::string&>());
+        model.language.tokenizer.encode_prompt(prompt->get_ref<const std::string&>());
   } else if (prompt->is_array() && std::all_of(prompt->begin(), prompt->end(), is_token)) {
     job.request.prompt = prompt->get<std::vector<engine::Token>>();
   } else {
     body.reject("prompt",
                 fmt::format("must be one string, or one list of token ids below {}", vocabulary));
   }
-  if (auto schema = read_schema(body))
-    constrain({.json_schema = std::move(schema)}, vocabulary, job);
+  if (auto schema = read_schema(body)) constrain({.json_schema = std::move(schema)}, model, job);
 }
 
 }  // namespace diemux::api

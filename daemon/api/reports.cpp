@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "daemon/api/assignment.h"
 #include "daemon/api/error.h"
-#include "daemon/api/job.h"
 #include "daemon/api/json.h"
 
 namespace diemux::api {

@@ -61,7 +61,7 @@ struct Errand {
   std::shared_ptr<http::Responder> responder;
   protocol::Time arrival = protocol::Clock::now();
   std::atomic<bool> is_abandoned = false;
-  Job job;
+  Assignment assignment;
   std::exception_ptr failure;
 };
 
@@ -70,7 +70,7 @@ void deliver(Errand& errand, http::Server& server) {
   const std::shared_ptr<http::Responder> responder = std::move(errand.responder);
   try {
     if (errand.failure) std::rethrow_exception(errand.failure);
-    generate(std::move(errand.job), errand.arrival, server, responder);
+    generate(std::move(errand.assignment), errand.arrival, server, responder);
   } catch (const Error& error) {
     responder->respond(error.response());
   } catch (const std::exception& error) {
@@ -98,6 +98,9 @@ std::optional<http::Response> Router::screen(const http::Request& request) {
 
 void Router::handle(http::Request request, std::shared_ptr<http::Responder> responder) {
   const Endpoint& endpoint = endpoint_for(request);
+  if (endpoint.method == "POST" && fleet_.is_stopping()) {
+    return responder->respond(Error(503, service::kStopReason, "", "daemon_stopping").response());
+  }
   if (const Route* route = std::get_if<Route>(&endpoint.action)) {
     return complete(*route, std::move(request), std::move(responder));
   }
@@ -122,8 +125,8 @@ void Router::complete(Route route, http::Request request,
   });
   preparers_.add([this, route, errand] {
     try {
-      if (!errand->is_abandoned) errand->job = prepare_job(route, errand->request.body, fleet_);
-      errand->job.request.client = access_.client_of(errand->request);
+      if (!errand->is_abandoned) errand->assignment = assign(route, errand->request.body, fleet_);
+      errand->assignment.job.request.client = access_.client_of(errand->request);
     } catch (...) {
       errand->failure = std::current_exception();
     }

@@ -56,8 +56,9 @@ void serve(launch::Session& session, const config::Config& config) {
     signalfd_siginfo ignored{};
     if (read(signals.get(), &ignored, sizeof ignored) < 0) return;
     spdlog::info("stopping");
+    fleet.begin_stop();
     server.stop(kDrainTime + kTimeToSendErrors);
-    server.after(kDrainTime, [&fleet] { fleet.unload_all("the daemon is stopping"); });
+    server.after(kDrainTime, [&fleet] { fleet.unload_all(service::kStopReason); });
   });
   server.run();
 }

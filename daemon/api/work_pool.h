@@ -13,8 +13,9 @@ namespace diemux::api {
 class WorkPool {
  public:
   explicit WorkPool(int threads) {
-    while (threads-- > 0)
+    while (threads-- > 0) {
       threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+    }
   }
 
   void add(std::function<void()> task) {

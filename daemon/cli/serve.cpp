@@ -14,13 +14,19 @@
 namespace diemux::cli {
 namespace {
 
-// Empty text stands for a flag that was not given.
+constexpr std::uint32_t kNotGiven = UINT32_MAX;
+
+// Empty text and kNotGiven stand for a flag that was not given.
 struct Arguments {
   std::string config_file;
   std::string api_key_file;
   std::string chat_template_file;
   bool check = false;
-  config::Config flags{.rig = {.rig = "", .backend = "", .overlap = ""}};
+  config::Config flags{.rig = {.rig = "",
+                               .backend = "",
+                               .overlap = "",
+                               .die_timeout_s = kNotGiven,
+                               .threads = kNotGiven}};
   config::Model model;
 };
 
@@ -29,12 +35,11 @@ void prefer(const std::string& flag, std::string& setting) {
 }
 
 launch::RigOptions merge(launch::RigOptions flags, const launch::RigOptions& file) {
-  const launch::RigOptions defaults;
   if (flags.rig.empty()) flags.rig = file.rig;
   if (flags.backend.empty()) flags.backend = file.backend;
   if (flags.overlap.empty()) flags.overlap = file.overlap;
-  if (flags.die_timeout_s == defaults.die_timeout_s) flags.die_timeout_s = file.die_timeout_s;
-  if (flags.threads == defaults.threads) flags.threads = file.threads;
+  if (flags.die_timeout_s == kNotGiven) flags.die_timeout_s = file.die_timeout_s;
+  if (flags.threads == kNotGiven) flags.threads = file.threads;
   return flags;
 }
 

@@ -27,6 +27,14 @@ std::string variable(const char* name) {
 
 }  // namespace
 
+kernels::Sampling SamplingDefaults::over(kernels::Sampling recommended) const {
+  recommended.temperature = temperature.value_or(recommended.temperature);
+  recommended.top_p = top_p.value_or(recommended.top_p);
+  recommended.min_p = min_p.value_or(recommended.min_p);
+  recommended.top_k = top_k.value_or(recommended.top_k);
+  return recommended;
+}
+
 std::string read_text_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string bytes(kMaxTextBytes + 1, '\0');

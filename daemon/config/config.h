@@ -22,14 +22,25 @@ class Error : public std::runtime_error {
 inline constexpr std::uint32_t kMaxParallel = 256;
 inline constexpr std::uint32_t kMaxQueue = 256;
 
+// For requests that do not say.
+struct SamplingDefaults {
+  std::optional<float> temperature;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<std::uint32_t> top_k;
+
+  // Takes what is not set here from `recommended`.
+  kernels::Sampling over(kernels::Sampling recommended) const;
+};
+
 struct Model {
   std::string name;  // What requests call it.
   launch::ModelOptions options;
   std::optional<std::uint32_t> parallel;  // Requests that run at once.
   std::uint32_t queue = 64;               // Requests that may wait.
   std::uint32_t snapshots = plan::kDefaultSnapshots;
-  std::string chat_template;                     // Jinja source to use instead of the model's own.
-  kernels::Sampling sampling{.temperature = 1};  // For requests that do not say.
+  std::string chat_template;  // Jinja source to use instead of the model's own.
+  SamplingDefaults sampling;
 };
 
 struct Config {

@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 
 #include "daemon/config/config.h"
@@ -51,7 +52,7 @@ class Section {
     target = static_cast<std::uint32_t>(*value);
   }
 
-  void number(std::string_view key, float& target, double most) {
+  void number(std::string_view key, std::optional<float>& target, double most) {
     const toml::node* node = find(key);
     if (node == nullptr) return;
     const double value = node->value_or(-1.0);
@@ -152,6 +153,14 @@ Model read_model(Section section, const std::vector<Model>& earlier) {
   return model;
 }
 
+bool has_port(std::string_view address) {
+  const std::size_t colon = address.rfind(':');
+  if (colon == std::string_view::npos) return false;
+  std::uint16_t port = 0;
+  const auto parsed = std::from_chars(address.data() + colon + 1, address.end(), port);
+  return parsed.ec == std::errc() && parsed.ptr == address.end();
+}
+
 toml::table parse(const std::string& path) {
   const std::string text = read_text_file(path);
   try {
@@ -173,7 +182,7 @@ Config read_config(const std::string& path) {
   config.socket = top.resolved(config.socket);
   top.text("socket_group", config.socket_group);
   top.text("listen", config.listen);
-  if (!config.listen.empty() && config.listen.find(':') == std::string::npos) {
+  if (!config.listen.empty() && !has_port(config.listen)) {
     top.reject("listen", "must be HOST:PORT, as \"127.0.0.1:8080\"");
   }
   top.file("api_key_file", [&config](const std::string& text, const std::string& origin) {

@@ -37,7 +37,6 @@ struct Load {
   std::size_t connections = 0;
   std::size_t answering = 0;
   std::size_t body_bytes = 0;
-  bool is_stopping = false;
 };
 
 class Connection : public std::enable_shared_from_this<Connection> {
@@ -126,7 +125,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
         parser_->chunked() ? load_.limits.body_bytes : parser_->content_length().value_or(0);
     // Beast 1.74 can miss its own limit when it reads the headers alone.
     if (size > load_.limits.body_bytes) return on_read_error(beast::http::error::body_limit);
-    if (load_.is_stopping) return refuse(503, "the daemon is stopping");
     if (const std::optional<Response> refusal = handler_.screen(request_)) return refuse(*refusal);
     if (load_.body_bytes + size > load_.limits.all_bodies_bytes) {
       return refuse(503, "too many large requests are in progress");

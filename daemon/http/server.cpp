@@ -35,8 +35,9 @@ class Server::Impl {
     acceptor.async_accept([this, &acceptor, &handler](ErrorCode error, Socket socket) {
       if (error == asio::error::operation_aborted) return;
       // Out of descriptors, as a rule: trying again at once would spin.
-      if (error)
+      if (error) {
         return after(kRetryDelay, [this, &acceptor, &handler] { accept(acceptor, handler); });
+      }
       // Tokens are small writes that must not wait for each other. Unix sockets refuse this.
       const int on = 1;
       setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -85,7 +86,6 @@ void Server::run() {
 }
 
 void Server::stop(std::chrono::milliseconds grace) {
-  impl_->load.is_stopping = true;
   impl_->stop_when_quiet(std::chrono::steady_clock::now() + grace);
 }
 
@@ -97,7 +97,7 @@ void Server::after(std::chrono::milliseconds delay, Task task) {
   impl_->after(delay, std::move(task));
 }
 
-void Server::watch(int fd, Task task) {
+void Server::watch(int fd, const Task& task) {
   const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
   if (copy < 0) posix::throw_errno("watch");
   impl_->watch(impl_->descriptors.emplace_back(impl_->context, copy), task);

@@ -46,13 +46,13 @@ class Server {
   // Takes a listening socket, Unix or TCP.
   void listen(posix::Fd socket, Handler& handler);
   void run();
-  // Refuses further requests, and ends run() once all answers are sent or `grace` has passed.
+  // Ends run() once all answers are sent or `grace` has passed.
   void stop(std::chrono::milliseconds grace);
 
   void post(Task task);
   void after(std::chrono::milliseconds delay, Task task);
   // Calls `task`, which must empty the descriptor, each time that there is something to read.
-  void watch(int fd, Task task);
+  void watch(int fd, const Task& task);
 
  private:
   class Impl;

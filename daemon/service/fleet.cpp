@@ -26,7 +26,7 @@ bool has_yet_to_plan(const std::weak_ptr<ServedModel>& weak) {
 }  // namespace
 
 const char* name_of(Health health) {
-  constexpr std::array kNames = {"ok", "degraded", "loading", "unavailable"};
+  constexpr std::array kNames = {"ok", "degraded", "loading", "unavailable", "stopping"};
   return kNames.at(static_cast<std::size_t>(health));
 }
 
@@ -41,7 +41,7 @@ Fleet::Fleet(launch::Session& session, const config::Config& config)
 }
 
 Fleet::~Fleet() {
-  unload_all("the daemon is stopping");
+  unload_all(kStopReason);
   for (const auto& model : models()) model->join();
   poll();
 }
@@ -115,6 +115,7 @@ const config::Model* Fleet::configured(const std::string& name) const {
 }
 
 Health Fleet::health() const {
+  if (is_stopping_) return Health::kStopping;
   std::set<ModelState> states;
   for (const auto& model : models()) states.insert(model->status().state);
   // A model that is added later does not take the daemon out of service.

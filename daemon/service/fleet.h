@@ -14,6 +14,8 @@
 
 namespace diemux::service {
 
+inline constexpr const char* kStopReason = "the daemon is stopping";
+
 // A request to load a model cannot be met as it stands.
 class Refusal : public std::runtime_error {
  public:
@@ -25,6 +27,7 @@ enum class Health {
   kDegraded,  // Some model has failed, and another is ready.
   kLoading,
   kUnavailable,
+  kStopping,
 };
 const char* name_of(Health health);
 
@@ -44,6 +47,9 @@ class Fleet {
   // Starts to load a configured model again, or a file from a model folder. Throws Refusal.
   void load(config::Model settings);
   void unload_all(const std::string& reason);
+  // Takes the daemon out of service. The models go on with the requests that they have.
+  void begin_stop() { is_stopping_ = true; }
+  bool is_stopping() const { return is_stopping_; }
 
   // For any thread.
   std::vector<std::shared_ptr<ServedModel>> models() const;
@@ -68,6 +74,7 @@ class Fleet {
   config::Config config_;
   posix::Fd doorbell_;
   std::vector<std::weak_ptr<ServedModel>> first_models_;
+  bool is_stopping_ = false;
 
   std::mutex planning_mutex_;
   mutable std::mutex mutex_;  // Guards the next two.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "daemon/engine/drive.h"
+#include "model/arch/recommended_sampling.h"
 
 namespace diemux::service {
 
@@ -25,7 +26,15 @@ void ServedModel::join() {
 ModelStatus ServedModel::status() const {
   const std::lock_guard lock(mutex_);
   ModelStatus status = status_;
-  if (engine_) status.counts = engine_->status().counts;
+  if (engine_) {
+    const engine::EngineStatus engine = engine_->status();
+    status.counts = engine.counts;
+    // Clients hear of a failure from the engine, before this model's thread does.
+    if (status.state == ModelState::kReady && !engine.failure.empty()) {
+      status.state = ModelState::kFailed;
+      status.failure = engine.failure;
+    }
+  }
   if (pipeline_ != nullptr) status.dies = pipeline_->counters();
   return status;
 }
@@ -93,6 +102,8 @@ void ServedModel::load_and_serve() {
                 const std::lock_guard lock(mutex_);
                 status_.plan = plan;
                 status_.vocabulary = model.facts().vocabulary;
+                status_.sampling =
+                    settings_.sampling.over(arch::recommended_sampling(model.file().metadata()));
               });
   launch::announce(host_.session.rig().info(), plan);
 
@@ -109,7 +120,8 @@ plan::Plan ServedModel::make_plan(const arch::Model& model,
                                   std::span<const std::uint32_t> busy_dies) const {
   plan::Request request =
       launch::plan_request(host_.session.rig().info(), settings_.options, busy_dies);
-  request.sequences = settings_.parallel.value_or(plan::default_sequences(request.die_count.value_or(1)));
+  request.sequences =
+      settings_.parallel.value_or(plan::default_sequences(request.die_count.value_or(1)));
   request.snapshots = settings_.snapshots;
   return plan::make_plan(model, request);
 }
@@ -119,9 +131,9 @@ void ServedModel::serve(pipeline::DiePipeline& pipeline, const plan::Plan& plan,
       engine::settings_for(pipeline.shape(), host_.session.rig().info().overlap);
   limits.max_waiting = settings_.queue;
   // Pages are shared out as they are needed, but each running request has a state to itself.
-  limits.max_running = recurrent
-                           ? plan.sequences
-                           : settings_.parallel.value_or(plan::default_sequences(plan.stages.size()));
+  limits.max_running =
+      recurrent ? plan.sequences
+                : settings_.parallel.value_or(plan::default_sequences(plan.stages.size()));
 
   std::unique_lock lock(mutex_);
   if (status_.state != ModelState::kLoading) return;

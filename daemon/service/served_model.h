@@ -32,6 +32,7 @@ struct ModelStatus {
   hub::Progress progress;  // While it loads.
   plan::Plan plan;         // Has stages only while the model has dies.
   std::uint32_t vocabulary = 0;
+  kernels::Sampling sampling;  // For the fields that a request leaves out.
   engine::SchedulerCounts counts;
   std::vector<pipeline::DieCounters> dies;  // One for each stage, once it is loaded.
   bool has_served = false;
