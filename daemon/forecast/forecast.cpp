@@ -1,0 +1,127 @@
+#include "daemon/forecast/forecast.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "daemon/engine/drive.h"
+
+namespace diemux::forecast {
+namespace {
+
+using protocol::seconds;
+
+ModelledPipeline pipeline_for(const arch::Model& model, const plan::Plan& plan,
+                              const ModelledSlot& slot) {
+  const auto count = static_cast<std::uint32_t>(plan.stages.size());
+  std::vector<kernels::Program> programs;
+  for (std::uint32_t i = 0; i < count; ++i) programs.push_back(stage_of(model, plan, i).program);
+  return {std::move(programs),
+          {.capacity = plan.capacity,
+           .stage_count = count,
+           .width = model.facts().width,
+           .vocabulary = model.facts().vocabulary,
+           .depth = engine::depth_for(count)},
+          slot};
+}
+
+// Requests on fresh dies, and the times of their tokens.
+class Run : private engine::Observer {
+ public:
+  Run(const arch::Model& model, const plan::Plan& plan, const ModelledSlot& slot)
+      : pipeline(pipeline_for(model, plan, slot)), scheduler_(settings(slot), *this) {}
+
+  // Every prompt is of another token, so that none is cached.
+  engine::RequestId add(std::uint32_t prompt_tokens, std::uint32_t reply_tokens) {
+    const engine::RequestId id = token_times.size();
+    token_times.emplace_back();
+    const auto token = static_cast<engine::Token>(id % pipeline.shape().vocabulary);
+    if (!scheduler_.submit(
+            {.id = id, .prompt = std::vector(prompt_tokens, token), .max_tokens = reply_tokens}) ||
+        scheduler_.counts().waiting > 0) {
+      throw std::runtime_error("the dies have no room for so many users at once: give fewer");
+    }
+    return id;
+  }
+
+  template <typename Condition>
+  void until(Condition is_done) {
+    while (!is_done()) {
+      if (!engine::drive(scheduler_, pipeline)) throw std::logic_error("the scheduler has stalled");
+    }
+  }
+  void until_first_token(engine::RequestId id) {
+    until([&] { return !token_times[id].empty(); });
+  }
+
+  ModelledPipeline pipeline;
+  std::vector<std::vector<Time>> token_times;
+  std::uint64_t tokens = 0;
+  std::uint32_t ended = 0;
+
+ private:
+  engine::SchedulerSettings settings(const ModelledSlot& slot) const {
+    engine::SchedulerSettings settings = engine::settings_for(pipeline.shape(), slot.overlap);
+    settings.max_running = UINT32_MAX;
+    return settings;
+  }
+  void on_start(engine::RequestId /*id*/, std::uint32_t /*cached_tokens*/) override {}
+  void on_token(engine::RequestId id, const kernels::Prediction& /*prediction*/) override {
+    token_times[id].push_back(pipeline.now());
+    ++tokens;
+  }
+  void on_end(engine::RequestId, engine::Outcome, std::string_view) override { ++ended; }
+
+  engine::Scheduler scheduler_;
+};
+
+double time_prompt(Run& run, std::uint32_t prompt_tokens) {
+  const Time start = run.pipeline.now();
+  run.until_first_token(run.add(prompt_tokens, 1));
+  return seconds(run.pipeline.now() - start);
+}
+
+struct Streaming {
+  double tokens_per_s;
+  double busy_share;
+};
+
+// From the last user's first token to the first user's last.
+Streaming time_users(Run&& run, std::uint32_t users) {
+  for (std::uint32_t user = 0; user < users; ++user) run.add(kUserPromptTokens, kUserReplyTokens);
+  for (std::uint32_t user = 0; user < users; ++user) run.until_first_token(user);
+  if (run.ended > 0) throw std::runtime_error("one reply ended before all began: give fewer users");
+  const Time start = run.pipeline.now();
+  const Duration busy_before = run.pipeline.busy_time();
+  const std::uint64_t tokens_before = run.tokens;
+  run.until([&run] { return run.ended > 0; });
+  const double time = seconds(run.pipeline.now() - start);
+  return {
+      static_cast<double>(run.tokens - tokens_before) / time,
+      seconds(run.pipeline.busy_time() - busy_before) / time / run.pipeline.shape().stage_count};
+}
+
+}  // namespace
+
+Figures forecast(const arch::Model& model, const plan::Plan& plan, const ModelledSlot& slot,
+                 const Workload& workload) {
+  Figures figures;
+  Run alone(model, plan, slot);
+  figures.prompt_s = time_prompt(alone, workload.prompt_tokens);
+  figures.one_user_tokens_per_s = time_users({model, plan, slot}, 1).tokens_per_s;
+  const Streaming users = time_users({model, plan, slot}, workload.users);
+  figures.users_tokens_per_s = users.tokens_per_s;
+  figures.users_busy_share = users.busy_share;
+
+  Run shared(model, plan, slot);
+  shared.until_first_token(shared.add(kUserPromptTokens, UINT32_MAX));
+  figures.shared_prompt_s = time_prompt(shared, workload.prompt_tokens);
+  const std::vector<Time>& times = shared.token_times[0];
+  for (std::size_t i = 1; i < times.size(); ++i) {
+    figures.longest_token_gap_s =
+        std::max(figures.longest_token_gap_s, seconds(times[i] - times[i - 1]));
+  }
+  return figures;
+}
+
+}  // namespace diemux::forecast
