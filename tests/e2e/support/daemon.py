@@ -14,6 +14,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from support.binary import DIEMUX, diemux
@@ -90,7 +91,8 @@ class Daemon:
     def __exit__(self, error_type, *_):
         code, log = self.stop(), self.log()
         shutil.rmtree(self.folder)
-        print(log)
+        if error_type:
+            print(log[-20_000:])
         assert error_type or code == 0, f"exit {code}: {log}"
 
     def stop(self):
@@ -110,14 +112,14 @@ class Daemon:
 
         wait_for(is_there, f"the daemon to be one of {states}")
 
-    @property
+    @cached_property
     def port(self):
         """Of a daemon started with --listen 127.0.0.1:0."""
         return int(re.search(r"listening on http://.*:(\d+)", self.log())[1])
 
     @contextmanager
     def open(self, path, body=None, headers=None, tcp=False):
-        """Gives the response unread: to a GET, or to a POST of `body`, as JSON unless it is bytes."""
+        """The unread response to a GET, or to a POST of `body`, as JSON unless it is bytes."""
         connection = (
             http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
             if tcp

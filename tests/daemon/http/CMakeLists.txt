@@ -1,0 +1,1 @@
+diemux_test(http_test diemux_http Threads::Threads)
