@@ -16,7 +16,7 @@ import pytest
 from support.binary import DIEMUX, REPO, diemux
 from support.crowd import Crowd, serve_for_a_crowd
 from support.daemon import CHAT, PATIENCE_S, TEXT, Daemon, user_turn, wait_for
-from support.debian import unpacked
+from support.debian import program
 from support.processes import descendants
 from support.scripted_model import scripted_model
 from support.timed_model import TIMED, sparse_model
@@ -99,7 +99,7 @@ def test_a_long_load_shows_progress_and_can_be_cancelled(tmp_path):
 
 
 def test_promtool_accepts_the_metrics_and_top_shows_the_dies(model):
-    promtool = unpacked("usr/bin/promtool", "promtool", "prometheus", alone=True)
+    promtool = program("usr/bin/promtool", "promtool", "prometheus", alone=True)
     with Daemon("--model", model, "--dies", 2, "--name", 'a "b" \\') as daemon:
         for _ in range(2):
             daemon.ask("Hi")
@@ -159,7 +159,7 @@ def test_ctrl_c_in_chat_stops_only_the_answer(tmp_path):
 
 
 def test_the_manuals_balancer_keeps_conversations_and_survives_a_loss(model, tmp_path):
-    haproxy = unpacked("usr/sbin/haproxy", "haproxy")
+    haproxy = program("usr/sbin/haproxy", "haproxy")
     text = re.search(r"```haproxy\n(.*?)```", (REPO / "docs/serving.md").read_text(), re.S)[1]
     with ExitStack() as stack:
         front = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -1,45 +1,79 @@
-"""Programs from the system's packages, unpacked and not installed: installing starts services."""
+"""The distribution's packages, unpacked and not installed: installing starts services."""
 
 import os
+import re
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
-TOOLS = Path(os.environ.get("DIEMUX_TOOLS", Path.home() / ".cache/diemux-tools"))
+DEFAULT_TOOLS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "diemux-tools"
+CACHE = Path(os.environ.get("DIEMUX_TOOLS", DEFAULT_TOOLS)) / "debian"
 
 
-def _missing(package):
-    """It, and whatever it needs that is not installed. Nothing if there is no such package."""
-    command = [
-        "apt-get",
-        "--simulate",
-        "install",
-        "--reinstall",
-        "--no-install-recommends",
-        package,
-    ]
-    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    return [line.split()[1] for line in lines if line.startswith("Inst ")]
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, f"{command}:\n{result.stdout[-4000:]}{result.stderr[-4000:]}"
+    return result.stdout + result.stderr
 
 
-def unpacked(program, *packages, alone=False):
-    """The command that runs `program`, from the first of `packages` that exists.
+@cache
+def apt_options(non_free=False):
+    """Gives apt fresh package lists of its own, so that it needs no root and changes nothing."""
+    state = CACHE / ("apt-non-free" if non_free else "apt")
+    (state / "lists/partial").mkdir(parents=True, exist_ok=True)
+    options = [f"-oDir::State::lists={state}/lists", f"-oDir::Cache={state}"]
+    if non_free:
+        targets = run("apt-get", "indextargets", *apt_options(), "--format",
+                      "deb $(REPO_URI) $(RELEASE) non-free", "Origin: Debian")  # fmt: skip
+        (state / "sources.list").write_text("\n".join(sorted(set(targets.splitlines()))) + "\n")
+        options += [f"-oDir::Etc::SourceList={state}/sources.list", "-oDir::Etc::SourceParts=-"]
+    # An unrelated source may be unreachable; what matters shows when a package is fetched.
+    subprocess.run(["apt-get", "update", "-qq", *options], capture_output=True)
+    return options
+
+
+def ask_apt(tool, *arguments):
+    """Empty if there is no such package."""
+    return subprocess.run([tool, *apt_options(), *arguments], capture_output=True, text=True).stdout
+
+
+def unpacked(name, list_packages, paths, non_free=False):
+    """A cached folder with those files of some packages that match `paths`."""
+    folder = CACHE / name
+    if folder.exists():
+        return folder
+    options = apt_options(non_free)
+    with tempfile.TemporaryDirectory(dir=CACHE) as temporary:
+        root = Path(temporary) / "root"
+        root.mkdir()
+        run("apt-get", "download", "-qq", *options, *list_packages(), cwd=temporary)
+        for package in Path(temporary).glob("*.deb"):
+            with subprocess.Popen(
+                ["dpkg-deb", "--fsys-tarfile", package], stdout=subprocess.PIPE
+            ) as tar:
+                # tar complains of each pattern that this package has no file for.
+                extract = ["tar", "-x", "-C", root, "--wildcards", *paths]
+                subprocess.run(extract, stdin=tar.stdout, capture_output=True)
+            assert tar.returncode == 0, f"cannot unpack {package.name}"
+        root.rename(folder)
+    return folder
+
+
+def program(path, *packages, alone=False):
+    """The command that runs the program at `path`, from the first of `packages` that exists.
 
     `alone` leaves out what the package depends on.
     """
-    root = TOOLS / "debian" / Path(program).name
-    if not root.exists():
-        if not any(map(_missing, packages)):
-            sudo = [] if os.geteuid() == 0 else ["sudo"]
-            subprocess.run([*sudo, "apt-get", "update", "-qq"], check=True)
-        needed = next(filter(None, map(_missing, packages)))
-        if alone:
-            needed = [package for package in needed if package in packages]
-        root.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=root.parent) as folder:
-            subprocess.run(["apt-get", "download", "-qq", *needed], cwd=folder, check=True)
-            for archive in Path(folder).glob("*.deb"):
-                subprocess.run(["dpkg-deb", "-x", archive, Path(folder, "root")], check=True)
-            Path(folder, "root").rename(root)
+
+    def missing(package):
+        options = ["--simulate", "--reinstall", "--no-install-recommends"]
+        return re.findall(r"^Inst (\S+)", ask_apt("apt-get", "install", *options, package), re.M)
+
+    def needed():
+        found = next(filter(None, map(missing, packages)))
+        return [package for package in found if package in packages or not alone]
+
+    root = unpacked(Path(path).name, needed, ["./*"])
     libraries = ":".join(map(str, root.glob("**/lib/*-linux-gnu")))
-    return ["env", f"LD_LIBRARY_PATH={libraries}", str(root / program)]
+    return ["env", f"LD_LIBRARY_PATH={libraries}", str(root / path)]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from support import guest_kernel
 from support.binary import BUILD, DIEMUX, REPO
-from support.guest_kernel import run
+from support.debian import run
 
 STAND_IN = "1af4:1110"
 SILENCE_LIMIT_S = 300

@@ -1,69 +1,18 @@
 """Fetches the distribution's kernel with apt and builds modules for it. Installs nothing."""
 
-import os
 import re
 import shutil
-import subprocess
-import tempfile
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-DEFAULT_TOOLS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "diemux-tools"
-CACHE = Path(os.environ.get("DIEMUX_TOOLS", DEFAULT_TOOLS)) / "guest"
+from support.debian import ask_apt, run, unpacked
 
 # Debian's name, then Ubuntu's, after "linux-image-" or "linux-headers-".
 SERIES = {"stock": ("amd64", "generic"), "newer": ("6.12-amd64", "generic-hwe-24.04")}
 
 
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, f"{command}:\n{result.stdout[-4000:]}{result.stderr[-4000:]}"
-    return result.stdout + result.stderr
-
-
-@cache
-def apt_options(non_free=False):
-    """Gives apt fresh package lists of its own, so that it needs no root and changes nothing."""
-    state = CACHE / ("apt-non-free" if non_free else "apt")
-    (state / "lists/partial").mkdir(parents=True, exist_ok=True)
-    options = [f"-oDir::State::lists={state}/lists", f"-oDir::Cache={state}"]
-    if non_free:
-        targets = run("apt-get", "indextargets", *apt_options(), "--format",
-                      "deb $(REPO_URI) $(RELEASE) non-free", "Origin: Debian")  # fmt: skip
-        (state / "sources.list").write_text("\n".join(sorted(set(targets.splitlines()))) + "\n")
-        options += [f"-oDir::Etc::SourceList={state}/sources.list", "-oDir::Etc::SourceParts=-"]
-    # An unrelated source may be unreachable; what matters shows when a package is fetched.
-    subprocess.run(["apt-get", "update", "-qq", *options], capture_output=True)
-    return options
-
-
 def depends(package):
-    command = ["apt-cache", "depends", *apt_options(), package]
-    listing = subprocess.run(command, capture_output=True, text=True).stdout
-    return re.findall(r"^ *Depends: (linux-\S+)", listing, re.MULTILINE)
-
-
-def unpacked(name, list_packages, paths, non_free=False):
-    """A cached folder with those files of some packages that match `paths`."""
-    folder = CACHE / name
-    if folder.exists():
-        return folder
-    options = apt_options(non_free)
-    with tempfile.TemporaryDirectory(dir=CACHE) as temporary:
-        root = Path(temporary) / "root"
-        root.mkdir()
-        run("apt-get", "download", "-qq", *options, *list_packages(), cwd=temporary)
-        for package in Path(temporary).glob("*.deb"):
-            with subprocess.Popen(
-                ["dpkg-deb", "--fsys-tarfile", package], stdout=subprocess.PIPE
-            ) as tar:
-                # tar complains of each pattern that this package has no file for.
-                extract = ["tar", "-x", "-C", root, "--wildcards", *paths]
-                subprocess.run(extract, stdin=tar.stdout, capture_output=True)
-            assert tar.returncode == 0, f"cannot unpack {package.name}"
-        root.rename(folder)
-    return folder
+    return re.findall(r"^ *Depends: (linux-\S+)", ask_apt("apt-cache", "depends", package), re.M)
 
 
 def kernel_packages(kind, series):
