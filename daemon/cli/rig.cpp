@@ -3,7 +3,9 @@
 #include <iostream>
 #include <memory>
 
+#include "barswap/slot/swap_slot.h"
 #include "daemon/cli/command.h"
+#include "daemon/owner/leftovers.h"
 
 namespace diemux::cli {
 namespace {
@@ -69,6 +71,15 @@ Command status() {
           }};
 }
 
+void down(bool dry_run) {
+  if (!owner::find_confined_workers().empty()) {
+    std::cout << (dry_run ? "would retire" : "retiring")
+              << " any workers that a killed daemon has left" << std::endl;
+    if (!dry_run) owner::retire_leftover_workers(*barswap::SwapSlot::open());
+  }
+  barswap::rig_down(dry_run);
+}
+
 Command without_arguments(const char* name, const char* summary, void (*run)(bool dry_run)) {
   const auto dry_run = std::make_shared<bool>(false);
   return {name, summary, {dry_run_option(dry_run.get())}, [dry_run, run] {
@@ -80,11 +91,10 @@ Command without_arguments(const char* name, const char* summary, void (*run)(boo
 Command describe() {
   return {.name = "rig",
           .summary = "Bring the dies up or down, and move the slot by hand",
-          .subcommands = {up(),
-                          without_arguments("down", "Unbind nvidia and restore the boot layout",
-                                            barswap::rig_down),
-                          status(), acquire(),
-                          without_arguments("release", "Empty the slot", barswap::rig_release)}};
+          .subcommands = {
+              up(), without_arguments("down", "Unbind nvidia and restore the boot layout", down),
+              status(), acquire(),
+              without_arguments("release", "Empty the slot", barswap::rig_release)}};
 }
 
 const Registration kRig(describe);

@@ -14,6 +14,7 @@ struct Account {
   uid_t uid = 0;
   gid_t gid = 0;
   std::vector<gid_t> groups;
+  bool keeps_admin = false;  // CAP_SYS_ADMIN alone, which the child must drop by itself.
 };
 
 // `diemux` if that user exists, else `nobody`. Nothing unless the caller is root.

@@ -55,9 +55,9 @@ bool Arbiter::release(std::uint32_t die, std::uint32_t calls) {
   return true;
 }
 
-void Arbiter::lose(std::uint32_t die, const std::string& cause) {
+void Arbiter::lose(std::uint32_t die, const std::string& cause, Loss loss) {
   if (!dies_[die].present) return;
-  workers_.report_lost(die, cause);
+  workers_.report_lost(die, loss, cause);
   retire(die);
   if (visit_ && visit_->die == die) end(die, false);
 }
@@ -76,7 +76,8 @@ Time Arbiter::advance() {
     lose(visit_->die,
          fmt::format("it hung: its worker kept the slot for {:.0f} s. Check the card's cooling "
                      "and power, and run `diemux doctor`",
-                     protocol::seconds(workers_.now() - visit_->start)));
+                     protocol::seconds(workers_.now() - visit_->start)),
+         Loss::kUnusable);
   }
   while (!visit_) {
     const std::optional<std::uint32_t> die = choose();
@@ -114,7 +115,7 @@ void Arbiter::serve(std::uint32_t index) {
     const Time now = workers_.now();
     visit_ = {index, now, now + die.patience};
   } catch (const std::exception& error) {
-    workers_.report_lost(index, error.what());
+    workers_.report_lost(index, Loss::kUnusable, error.what());
     end(index, false);
   }
 }
@@ -131,7 +132,7 @@ void Arbiter::move_slot(std::uint32_t die) {
   } catch (const barswap::SlotError& error) {
     bulletin_.holder = slot_.holder().value_or(protocol::kNobody);
     if (dies_[die].touched) return abandon(die, error.what());
-    workers_.report_lost(die, error.what());
+    workers_.report_lost(die, Loss::kUnusable, error.what());
     return end(die, false);
   }
   bulletin_.holder = die;
@@ -148,7 +149,7 @@ void Arbiter::pause(std::uint32_t die) {
   if (!dies_[die].present || dies_[die].paused) return;
   dies_[die].paused = workers_.pause(die);
   if (dies_[die].paused) return;
-  workers_.report_lost(die, "its worker could not be paused, so it was killed");
+  workers_.report_lost(die, Loss::kUnusable, "its worker could not be paused, so it was killed");
   end(die, false);
 }
 
@@ -174,7 +175,7 @@ void Arbiter::end(std::uint32_t die, bool ask_first) {
 }
 
 void Arbiter::abandon(std::uint32_t die, const std::string& cause) {
-  workers_.report_lost(die, cause);
+  workers_.report_lost(die, Loss::kUnusable, cause);
   workers_.abandon(die);
   dies_[die] = {};
 }

@@ -15,6 +15,7 @@
 
 namespace diemux::owner {
 
+using protocol::Loss;
 using protocol::Time;
 
 // Each call returns within a deadline of its own.
@@ -32,7 +33,7 @@ class Workers {
   // Gives up on a worker whose die cannot get the slot.
   virtual void abandon(std::uint32_t die) = 0;
   // Tells the server.
-  virtual void report_lost(std::uint32_t die, const std::string& cause) = 0;
+  virtual void report_lost(std::uint32_t die, Loss loss, const std::string& cause) = 0;
 };
 
 class Arbiter {
@@ -50,7 +51,7 @@ class Arbiter {
   // False if the worker had no visit to end.
   bool release(std::uint32_t die, std::uint32_t calls);
   // The worker died or broke the protocol. It is reported, then retired.
-  void lose(std::uint32_t die, const std::string& cause);
+  void lose(std::uint32_t die, const std::string& cause, Loss loss = Loss::kCrashed);
   void retire(std::uint32_t die);
 
   // Does all that can be done now. Returns when it must be called again at the latest.

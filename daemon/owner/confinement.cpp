@@ -11,8 +11,8 @@
 
 namespace diemux::owner {
 
-Account confined_account(std::uint32_t die) {
-  const uid_t uid = kFirstConfinedUid + die;
+Account confined_account(uid_t first_uid, std::uint32_t die) {
+  const uid_t uid = first_uid + die;
   if (const passwd* user = getpwuid(uid)) {
     throw std::runtime_error(
         fmt::format("user {} has id {}, which the worker of die {} needs to itself; renumber it",

@@ -20,7 +20,7 @@ namespace diemux::owner {
 inline constexpr uid_t kFirstConfinedUid = 90000;
 
 // Throws if a real account has the id.
-Account confined_account(std::uint32_t die);
+Account confined_account(uid_t first_uid, std::uint32_t die);
 
 // Leaves a device node to one user.
 void hand_over_node(const std::string& path, uid_t uid);

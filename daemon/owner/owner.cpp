@@ -1,5 +1,6 @@
 #include "daemon/owner/owner.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
 #include <sys/prctl.h>
@@ -12,8 +13,9 @@
 #include <stdexcept>
 
 #include "daemon/owner/arbiter.h"
-#include "daemon/owner/child.h"
-#include "daemon/owner/listener.h"
+#include "daemon/owner/leftovers.h"
+#include "daemon/owner/server_process.h"
+#include "daemon/owner/supervisor.h"
 #include "daemon/owner/worker_processes.h"
 #include "daemon/protocol/shared_memory.h"
 #include "daemon/protocol/text.h"
@@ -25,9 +27,6 @@ using protocol::Channel;
 using protocol::Clock;
 using protocol::ControlRequest;
 using protocol::kMaxDies;
-using protocol::kNever;
-
-constexpr std::chrono::seconds kServerPatience{15};
 
 bool contains(const std::vector<std::uint32_t>& dies, std::uint32_t die) {
   return std::find(dies.begin(), dies.end(), die) != dies.end();
@@ -50,11 +49,24 @@ posix::Fd take_over_signals() {
   return fd;
 }
 
+posix::Fd duplicate(int fd) {
+  posix::Fd copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (!copy) posix::throw_errno("cannot copy a descriptor");
+  return copy;
+}
+
+// A die's worker could not be started.
+struct StartFailure : std::runtime_error {
+  StartFailure(std::uint32_t failed_die, const std::string& cause)
+      : std::runtime_error(cause), die(failed_die) {}
+  std::uint32_t die;
+};
+
 struct Group {
-  std::vector<std::uint32_t> dies;
   Channel channel;
-  posix::Fd region;
-  protocol::Bell replies;
+  // With a copy of the server's end here, the channel does not close when the server dies.
+  protocol::KeptGroup kept;
+  bool broken = false;  // It has lost a die.
   bool retiring = false;
 };
 
@@ -65,6 +77,7 @@ class Owner {
 
  private:
   void start_server();
+  void restart_server();
   void wait_and_hear(Time deadline);
   void hear_signal();
   void hear_server();
@@ -72,27 +85,25 @@ class Owner {
   void check_free(std::uint32_t die);
   bool start_group(const ControlRequest& request);
   void retire(Group& group);
-  void report_lost(std::uint32_t die, const std::string& cause);
+  void report_lost(std::uint32_t die, Loss loss, const std::string& cause);
   int finish();
 
   Setup setup_;
   posix::Fd signals_ = take_over_signals();
+  Supervisor supervisor_;
+  ServerProcess server_{setup_};
+  // Dies that still have a worker of an earlier owner.
+  std::vector<std::uint32_t> occupied_ =
+      setup_.guard_dies ? retire_leftover_workers(*setup_.slot, setup_.first_confined_uid)
+                        : std::vector<std::uint32_t>();
   posix::Fd bulletin_fd_ =
       protocol::make_shared_memory("diemux-bulletin", sizeof(protocol::Bulletin));
   protocol::Mapping mapping_{bulletin_fd_.get(), protocol::Mapping::Access::kSoleWriter};
   protocol::Bulletin& bulletin_ = *new (mapping_.bytes().data()) protocol::Bulletin{};
-  WorkerProcesses workers_{setup_, bulletin_, [this](std::uint32_t die, const std::string& cause) {
-                             report_lost(die, cause);
-                           }};
+  WorkerProcesses workers_{setup_, bulletin_, std::bind_front(&Owner::report_lost, this)};
   Arbiter arbiter_{*setup_.slot, workers_, bulletin_};
-  std::optional<UnixListener> unix_listener_;
-  posix::Fd tcp_listener_;
-  std::optional<Child> server_;
-  Channel control_;
   std::list<Group> groups_;
   std::optional<std::uint32_t> first_die_;
-  bool stopping_ = false;
-  Time kill_server_at_ = kNever;
 };
 
 int Owner::run() {
@@ -100,38 +111,46 @@ int Owner::run() {
   // The default of 50 us would add to every step. Children inherit this.
   prctl(PR_SET_TIMERSLACK, 1000);
   start_server();
+  supervisor_.notify("READY=1");
   while (true) {
+    for (Group& group : groups_) {
+      // A dead server may have taken the news of a lost die with it.
+      if (server_.is_over() || (server_.awaits_restart() && group.broken)) retire(group);
+    }
     const Time deadline = arbiter_.advance();
     groups_.remove_if([this](const Group& group) {
-      return group.retiring && std::none_of(group.dies.begin(), group.dies.end(),
+      return group.retiring && std::none_of(group.kept.dies.begin(), group.kept.dies.end(),
                                             [this](auto die) { return arbiter_.has_worker(die); });
     });
-    if (!control_ && groups_.empty()) return finish();
-    if (Clock::now() >= kill_server_at_) {
-      spdlog::error("the server did not stop in {} s, so it is killed", kServerPatience.count());
-      server_->signal(SIGKILL);
-      kill_server_at_ = kNever;
+    if (server_.is_over() && groups_.empty()) return finish();
+    // The next server finds each die free or in a group that it inherits.
+    const auto is_retiring = [](const Group& group) { return group.retiring; };
+    if (server_.awaits_restart() && std::none_of(groups_.begin(), groups_.end(), is_retiring)) {
+      restart_server();
+    } else {
+      wait_and_hear(std::min({deadline, server_.enforce_stop(), supervisor_.keep_alive()}));
     }
-    wait_and_hear(std::min(deadline, kill_server_at_));
   }
 }
 
 void Owner::start_server() {
-  if (!setup_.socket_path.empty()) unix_listener_.emplace(setup_.socket_path, setup_.socket_group);
-  if (!setup_.listen.empty()) tcp_listener_ = listen_on_tcp(setup_.listen);
-  auto channels = Channel::pair();
-  server_ = Child::fork("diemux-server", setup_.server_account, SIGTERM, [&] {
+  server_.start([this] {
+    protocol::ServerStart start{.bulletin = std::move(bulletin_fd_)};
+    for (Group& group : groups_) start.kept_groups.push_back(std::move(group.kept));
+    groups_.clear();
+    workers_.close_all();
     setup_.slot.reset();
     signals_.reset();
-    channels.first = {};
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, nullptr);
-    return setup_.server({std::move(channels.second), std::move(bulletin_fd_),
-                          posix::Fd(unix_listener_ ? unix_listener_->fd() : -1),
-                          std::move(tcp_listener_)});
+    return start;
   });
-  control_ = std::move(channels.first);
+}
+
+void Owner::restart_server() {
+  try {
+    start_server();
+  } catch (const std::exception& error) {
+    spdlog::error("{}", error.what());
+  }
 }
 
 void Owner::wait_and_hear(Time deadline) {
@@ -142,7 +161,7 @@ void Owner::wait_and_hear(Time deadline) {
   for (std::uint32_t die = 0; die < kMaxDies; ++die) watch(workers_.channel(die));
   for (const Group& group : groups_) watch(group.retiring ? -1 : group.channel.fd());
   watch(signals_.get());
-  watch(control_.fd());
+  watch(server_.control().fd());
   if (!protocol::poll_until({watched.data(), count}, deadline)) return;
 
   const pollfd* next = watched.data();
@@ -160,36 +179,39 @@ void Owner::wait_and_hear(Time deadline) {
 void Owner::hear_signal() {
   signalfd_siginfo info{};
   if (read(signals_.get(), &info, sizeof info) != sizeof info) return;
-  if (std::exchange(stopping_, true)) return;
-  server_->signal(SIGTERM);
-  kill_server_at_ = Clock::now() + kServerPatience;
+  supervisor_.notify("STOPPING=1");
+  server_.stop();
 }
 
 void Owner::hear_server() {
-  const auto request = control_.receive<ControlRequest>();
+  Channel& control = server_.control();
+  const auto request = control.receive<ControlRequest>();
+  if (!request) return server_.collect();
+  if (request->kind == ControlRequest::Kind::kServing) return server_.note_serving();
   bool answered = false;
   try {
-    if (request && request->kind == ControlRequest::Kind::kStartGroup) {
+    if (request->kind == ControlRequest::Kind::kStartGroup) {
       answered = start_group(*request);
-    } else if (request) {
+    } else {
       const posix::Fd file = setup_.open_model(protocol::get_text(request->path));
-      answered = control_.offer(protocol::ControlReply{}, std::array{file.get()});
+      answered = control.offer(protocol::ControlReply{}, std::array{file.get()});
     }
   } catch (const std::exception& error) {
     protocol::ControlReply reply;
     protocol::put_text(reply.refusal, error.what());
-    answered = control_.offer(reply);
+    if (const auto* failure = dynamic_cast<const StartFailure*>(&error)) {
+      reply.failed_die = failure->die;
+    }
+    answered = control.offer(reply);
   }
-  if (answered) return;
-  control_ = {};
-  for (Group& group : groups_) retire(group);
+  if (!answered) server_.collect();
 }
 
 void Owner::hear_group(Group& group) {
   // The policy should see every request that waits, yet a flood must not keep the owner here.
   for (std::uint32_t heard = 0; heard < 4 * kMaxDies; ++heard) {
     const auto request = group.channel.receive<protocol::VisitRequest>();
-    if (!request || !contains(group.dies, request->die)) return retire(group);
+    if (!request || !contains(group.kept.dies, request->die)) return retire(group);
     // With another model at work, a guess could cost both a swap.
     if (request->kind == protocol::VisitRequest::Kind::kVisit || groups_.size() == 1) {
       arbiter_.request(*request);
@@ -204,9 +226,12 @@ void Owner::check_free(std::uint32_t die) {
   };
   if (!contains(setup_.dies, die)) refuse("this rig has no such die");
   if (!arbiter_.pinned_reason().empty()) refuse(arbiter_.pinned_reason());
-  if (workers_.left_behind(die)) refuse("its last worker could not be retired; reboot");
+  if (workers_.left_behind(die) || contains(occupied_, die)) {
+    throw StartFailure(die,
+                       fmt::format("the last worker of die {} could not be retired; reboot", die));
+  }
   for (const Group& group : groups_) {
-    if (contains(group.dies, die)) refuse("another model is on it");
+    if (contains(group.kept.dies, die)) refuse("another model is on it");
   }
   if (!setup_.one_die_reason.empty() && first_die_.value_or(die) != die) {
     refuse(setup_.one_die_reason);
@@ -218,56 +243,56 @@ bool Owner::start_group(const ControlRequest& request) {
   const std::span dies(request.dies.data(), request.die_count);
   for (const std::uint32_t die : dies) check_free(die);
   auto channels = Channel::pair();
-  Group& group = groups_.emplace_back(
-      Group{.channel = std::move(channels.first),
-            .region = protocol::make_shared_memory("diemux-region", request.region_bytes)});
-  std::vector<int> descriptors{channels.second.fd(), group.region.get(), group.replies.fd()};
-  try {
-    for (std::uint32_t member = 0; member < dies.size(); ++member) {
-      const std::uint32_t die = dies[member];
-      workers_.start(
-          die, member,
-          {request.die_count, bulletin_fd_.get(), group.region.get(), group.replies.fd()});
-      group.dies.push_back(die);
-      if (!setup_.slot->exclusive()) descriptors.push_back(workers_.doorbell(die));
+  Group fresh{.channel = std::move(channels.first)};
+  fresh.kept.descriptors.push_back(duplicate(channels.second.fd()));
+  fresh.kept.descriptors.push_back(
+      protocol::make_shared_memory("diemux-region", request.region_bytes));
+  fresh.kept.descriptors.push_back(duplicate(protocol::Bell().fd()));
+  Group& group = groups_.emplace_back(std::move(fresh));
+  std::vector<posix::Fd>& kept = group.kept.descriptors;
+  const WorkerProcesses::Shared shared{request.die_count, bulletin_fd_.get(),
+                                       kept[protocol::kGroupRegion].get(),
+                                       kept[protocol::kGroupReplies].get()};
+  for (std::uint32_t member = 0; member < dies.size(); ++member) {
+    const std::uint32_t die = dies[member];
+    try {
+      workers_.start(die, member, shared);
+      group.kept.dies.push_back(die);
       arbiter_.add(die);
+      if (!setup_.slot->exclusive()) kept.push_back(duplicate(workers_.doorbell(die)));
+    } catch (const std::exception& error) {
+      retire(group);
+      throw StartFailure(die, error.what());
     }
-  } catch (...) {
-    retire(group);
-    throw;
   }
-  return control_.offer(protocol::ControlReply{}, descriptors);
+  std::vector<int> numbers;
+  for (const posix::Fd& fd : kept) numbers.push_back(fd.get());
+  return server_.control().offer(protocol::ControlReply{}, numbers);
 }
 
 void Owner::retire(Group& group) {
   group.retiring = true;
-  for (const std::uint32_t die : group.dies) arbiter_.retire(die);
+  for (const std::uint32_t die : group.kept.dies) arbiter_.retire(die);
 }
 
-void Owner::report_lost(std::uint32_t die, const std::string& cause) {
-  protocol::DieLost event{.die = die};
+void Owner::report_lost(std::uint32_t die, Loss loss, const std::string& cause) {
+  protocol::DieLost event{.die = die, .loss = loss};
   protocol::put_text(event.cause, cause);
   for (Group& group : groups_) {
-    if (!contains(group.dies, die)) continue;
-    if (group.retiring || !group.channel.offer(event)) spdlog::error("die {}: {}", die, cause);
+    if (!contains(group.kept.dies, die)) continue;
+    group.broken = true;
+    const bool told = server_.control() && !group.retiring;
+    if (!group.channel.offer(event) || !told) spdlog::error("die {}: {}", die, cause);
   }
 }
 
 int Owner::finish() {
-  const bool all_retired = std::none_of(setup_.dies.begin(), setup_.dies.end(),
+  const bool all_retired =
+      occupied_.empty() && std::none_of(setup_.dies.begin(), setup_.dies.end(),
                                         [this](auto die) { return workers_.left_behind(die); });
   if (all_retired) workers_.detach_dies();
-  std::optional<Ending> ending = server_->await_end(Clock::now() + kServerPatience);
-  if (!ending) {
-    server_->signal(SIGKILL);
-    ending = server_->await_end(Clock::now() + kServerPatience);
-  }
-  if (!ending) throw std::runtime_error("the server cannot be killed");
-  server_->reap();
-  if (ending->killed) {
-    throw std::runtime_error(stopping_ ? "interrupted" : "the server " + ending->describe());
-  }
-  return all_retired ? ending->code : 1;
+  const int code = server_.exit_code();
+  return all_retired ? code : 1;
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 
 #include "barswap/slot/slot.h"
 #include "daemon/owner/account.h"
+#include "daemon/owner/confinement.h"
 #include "daemon/protocol/roles.h"
 
 namespace diemux::owner {
@@ -37,8 +38,9 @@ struct Setup {
 
   std::unique_ptr<Driver> driver;  // Null if the dies need none brought to them.
   // The dies are real and swapped. Each worker is then confined to its node, and is never killed
-  // out of the slot, not even when the owner dies.
+  // out of the slot, not even when the owner dies: it then stops, for the next owner to retire.
   bool guard_dies = false;
+  uid_t first_confined_uid = kFirstConfinedUid;
   std::string driver_files = "/dev/nvidia";  // How the paths of the driver's descriptors start.
 
   std::optional<Account> server_account;
@@ -50,13 +52,16 @@ struct Setup {
   // Opens a model file for the server, without reading it, or throws.
   std::function<posix::Fd(const std::string& path)> open_model;
 
+  // A server that a signal kills is followed by another, which inherits its workers.
+  bool restart_server = false;
+
   // Each runs in a child, and returns its exit code.
   std::function<int(protocol::ServerStart)> server;
   std::function<int(protocol::WorkerStart)> worker;
 };
 
-// Starts the server and serves it until it ends, then retires every worker. Returns the server's
-// exit code, or 1 if it was killed or a worker had to be left behind.
+// Starts the server and serves it until it ends, then retires every worker. Returns the last
+// server's exit code, or 1 if it was killed or a worker had to be left behind.
 int run(Setup setup);
 
 }  // namespace diemux::owner

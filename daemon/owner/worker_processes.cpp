@@ -41,9 +41,14 @@ void WorkerProcesses::start(std::uint32_t die, std::uint32_t member, const Share
                           .doorbell = std::move(doorbell),
                           .replies = protocol::Bell(posix::Fd(shared.replies))});
   };
-  const Child child = Child::fork(fmt::format("diemux-die-{}", die).c_str(),
-                                  setup_.guard_dies ? confined_account(die) : setup_.worker_account,
-                                  setup_.guard_dies ? 0 : SIGKILL, body);
+  std::optional<Account> account = setup_.worker_account;
+  if (setup_.guard_dies) {
+    const bool keeps_admin = account && account->keeps_admin;
+    account = confined_account(setup_.first_confined_uid, die);
+    account->keeps_admin = keeps_admin;
+  }
+  const Child child = Child::fork(fmt::format("diemux-die-{}", die).c_str(), account,
+                                  setup_.guard_dies ? SIGSTOP : SIGKILL, body);
   channels.second = {};
   Process& process =
       processes_[die].emplace(Process{child, std::move(channels.first), std::move(doorbell)});
@@ -97,7 +102,7 @@ void WorkerProcesses::attach(std::uint32_t die) {
   attached_.insert(die);
   const std::string node = setup_.driver->attach(die);
   if (!setup_.guard_dies) return;
-  hand_over_node(node, confined_account(die).uid);
+  hand_over_node(node, setup_.first_confined_uid + die);
   process.node = node;
 }
 

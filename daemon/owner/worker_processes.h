@@ -18,7 +18,7 @@ namespace diemux::owner {
 // The real workers.
 class WorkerProcesses final : public Workers {
  public:
-  using OnLost = std::function<void(std::uint32_t die, const std::string& cause)>;
+  using OnLost = std::function<void(std::uint32_t die, Loss loss, const std::string& cause)>;
 
   // What the workers of a group share. The descriptors are borrowed.
   struct Shared {
@@ -46,13 +46,17 @@ class WorkerProcesses final : public Workers {
 
   // When every worker has been retired.
   void detach_dies();
+  // In a child of the owner, which must hold none of the workers' descriptors.
+  void close_all() { processes_ = {}; }
 
   Time now() const override { return protocol::Clock::now(); }
   bool pause(std::uint32_t die) override;
   void grant(std::uint32_t die) override;
   bool end(std::uint32_t die, bool ask_first) override;
   void abandon(std::uint32_t die) override;
-  void report_lost(std::uint32_t die, const std::string& cause) override { on_lost_(die, cause); }
+  void report_lost(std::uint32_t die, Loss loss, const std::string& cause) override {
+    on_lost_(die, loss, cause);
+  }
 
  private:
   struct Process {

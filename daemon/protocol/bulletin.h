@@ -10,8 +10,6 @@
 
 namespace diemux::protocol {
 
-inline constexpr std::uint32_t kNobody = 0xFFFFFFFF;
-
 struct SlotEvent {
   enum class Kind : std::uint32_t {
     kSwap,   // From pausing the old holder until the window has moved.

@@ -21,6 +21,7 @@ bool names_distinct_dies(const ControlRequest& request) {
 }  // namespace
 
 bool in_range(const ControlRequest& request) {
+  if (request.kind == ControlRequest::Kind::kServing) return true;
   if (request.kind == ControlRequest::Kind::kOpenModel) {
     return request.path.front() != '\0' && request.path.back() == '\0';
   }
@@ -30,7 +31,8 @@ bool in_range(const ControlRequest& request) {
 }
 
 bool in_range(const ControlReply& reply) {
-  return reply.refusal.back() == '\0';
+  return reply.refusal.back() == '\0' &&
+         (reply.failed_die < kMaxDies || reply.failed_die == kNobody);
 }
 
 bool in_range(const VisitRequest& request) {
@@ -39,7 +41,7 @@ bool in_range(const VisitRequest& request) {
 }
 
 bool in_range(const DieLost& event) {
-  return event.die < kMaxDies && event.cause.back() == '\0';
+  return event.die < kMaxDies && event.loss <= Loss::kUnusable && event.cause.back() == '\0';
 }
 
 bool in_range(const Release& release) {

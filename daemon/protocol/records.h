@@ -9,6 +9,7 @@
 namespace diemux::protocol {
 
 inline constexpr std::uint32_t kMaxDies = 16;
+inline constexpr std::uint32_t kNobody = 0xFFFFFFFF;  // In place of a die.
 inline constexpr std::uint64_t kPageBytes = 4096;
 inline constexpr std::uint64_t kMaxRegionBytes = std::uint64_t{2} << 30;
 inline constexpr std::uint32_t kMaxPatienceMs = 3'600'000;
@@ -18,7 +19,11 @@ using Sentence = std::array<char, 768>;  // Written by the owner, for a person.
 
 // Server to owner, on the control channel.
 struct ControlRequest {
-  enum class Kind : std::uint32_t { kStartGroup, kOpenModel };
+  enum class Kind : std::uint32_t {
+    kStartGroup,
+    kOpenModel,
+    kServing,  // The server is past its start. This one gets no reply.
+  };
   Kind kind = Kind::kStartGroup;
   std::uint32_t die_count = 0;
   std::array<std::uint32_t, kMaxDies> dies{};
@@ -33,6 +38,7 @@ enum GroupDescriptor { kGroupChannel, kGroupRegion, kGroupReplies, kFirstDoorbel
 // Comes with the descriptors asked for, unless there is a refusal.
 struct ControlReply {
   Sentence refusal{};
+  std::uint32_t failed_die = kNobody;  // If the refusal is the fault of a die or its worker.
 };
 
 // Server to owner, on a group's channel. Shutting the channel down retires the group, and the
@@ -49,9 +55,15 @@ struct VisitRequest {
   std::uint32_t patience_ms = 0;  // How long the worker may keep the slot.
 };
 
+enum class Loss : std::uint32_t {
+  kCrashed,   // Another worker may do better.
+  kUnusable,  // It hung or cannot be reached, so trying again could hang the machine.
+};
+
 // Owner to server, on a group's channel.
 struct DieLost {
   std::uint32_t die = 0;
+  Loss loss = Loss::kCrashed;
   Sentence cause{};
 };
 

@@ -3,17 +3,30 @@
 // What the owner leaves with a process that it has forked and stripped of its privileges.
 
 #include <cstdint>
+#include <vector>
 
 #include "barswap/posix/fd.h"
 #include "daemon/protocol/channel.h"
 
 namespace diemux::protocol {
 
+inline constexpr std::uint64_t kNotebookBytes = 256 << 10;
+
+// Workers that have outlived the server that started them.
+struct KeptGroup {
+  std::vector<std::uint32_t> dies;
+  std::vector<posix::Fd> descriptors;  // As that server got them.
+};
+
 struct ServerStart {
   Channel control;
   posix::Fd bulletin;
   posix::Fd unix_listener;  // Each is empty unless it was asked for.
   posix::Fd tcp_listener;
+
+  std::uint32_t restarts = 0;  // How many servers came before this one.
+  posix::Fd notebook;          // Shared memory that they all get, and the owner never reads.
+  std::vector<KeptGroup> kept_groups;
 };
 
 struct WorkerStart {

@@ -3,13 +3,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <map>
-#include <memory>
 #include <random>
-#include <set>
 
-#include "barswap/slot/slot.h"
 #include "daemon/protocol/slot_policy.h"
+#include "tests/daemon/owner/world.h"
 
 namespace diemux::owner {
 namespace {
@@ -21,84 +18,8 @@ using testing::HasSubstr;
 
 constexpr std::uint32_t kDies = 4;
 
-// A slot and its workers, which fail the test whenever the slot rule is broken.
-class World final : public barswap::Slot, public Workers {
- public:
-  // Faults, by die.
-  std::set<std::uint32_t> unreachable, unstoppable, unkillable, unbindable;
-
-  Time time;
-  std::set<std::uint32_t> running, touched;
-  std::optional<std::uint32_t> visiting;
-  std::vector<std::uint32_t> granted, ended, abandoned;
-  std::map<std::uint32_t, std::string> lost;
-  std::unique_ptr<protocol::Bulletin> bulletin = std::make_unique<protocol::Bulletin>();
-  Arbiter arbiter{*this, *this, *bulletin};
-
-  World() : Slot(kDies) {
-    for (std::uint32_t die = 0; die < kDies; ++die) add(die);
-  }
-
-  void add(std::uint32_t die) {
-    running.insert(die);
-    calls_[die] = 0;
-    arbiter.add(die);
-  }
-  void ask(std::uint32_t die, std::uint32_t urgency = 1) {
-    arbiter.request({VisitRequest::Kind::kVisit, die, ++calls_[die], urgency, 1000});
-  }
-  void release() {
-    const std::uint32_t die = std::exchange(visiting, std::nullopt).value();
-    EXPECT_TRUE(arbiter.release(die, calls_[die]));
-  }
-  void run_visits() {
-    for (arbiter.advance(); visiting; arbiter.advance()) release();
-  }
-
-  bool exclusive() const override { return true; }
-  Time now() const override { return time; }
-
-  bool pause(std::uint32_t die) override {
-    EXPECT_NE(visiting, die) << "paused in the middle of a visit";
-    if (unstoppable.contains(die) && touched.contains(die)) return false;
-    running.erase(die);
-    return true;
-  }
-  void grant(std::uint32_t die) override {
-    EXPECT_EQ(holder(), die);
-    EXPECT_EQ(bulletin->holder, die);
-    EXPECT_FALSE(visiting);
-    if (unbindable.contains(die)) throw std::runtime_error("cannot bind");
-    running.insert(die);
-    touched.insert(die);
-    granted.push_back(die);
-    visiting = die;
-  }
-  bool end(std::uint32_t die, bool) override {
-    EXPECT_TRUE(!touched.contains(die) || holder() == die) << "ended out of the slot";
-    if (visiting == die) visiting.reset();
-    if (unkillable.contains(die) && touched.contains(die)) return false;
-    running.erase(die);
-    touched.erase(die);
-    ended.push_back(die);
-    return true;
-  }
-  void abandon(std::uint32_t die) override { abandoned.push_back(die); }
-  void report_lost(std::uint32_t die, const std::string& cause) override { lost[die] = cause; }
-
- private:
-  void move(std::optional<std::uint32_t>, std::optional<std::uint32_t> to) override {
-    EXPECT_THAT(running, testing::IsEmpty()) << "the slot moved under a running worker";
-    EXPECT_EQ(bulletin->holder, protocol::kNobody);
-    time += 1ms;
-    if (to && unreachable.contains(*to)) throw barswap::SlotError("no window");
-  }
-
-  std::map<std::uint32_t, std::uint32_t> calls_;
-};
-
 TEST(Arbiter, ServesTheMostUrgentFirstAndSwapsOnlyWhenItMust) {
-  World world;
+  World world(kDies);
   world.ask(0, 1);
   world.ask(1, 3);
   world.ask(2, 2);
@@ -111,7 +32,7 @@ TEST(Arbiter, ServesTheMostUrgentFirstAndSwapsOnlyWhenItMust) {
 }
 
 TEST(Arbiter, StarvesNobody) {
-  World world;
+  World world(kDies);
   world.ask(3, 0);
   const Time asked = world.time;
   for (std::uint32_t turn = 0; world.visiting != 3U && turn < 1000; ++turn) {
@@ -124,7 +45,7 @@ TEST(Arbiter, StarvesNobody) {
 }
 
 TEST(Arbiter, SpendsNoVisitOnCallsThatAnEarlierOneFound) {
-  World world;
+  World world(kDies);
   world.ask(0);
   world.arbiter.advance();
   world.ask(0);
@@ -134,7 +55,7 @@ TEST(Arbiter, SpendsNoVisitOnCallsThatAnEarlierOneFound) {
 }
 
 TEST(Arbiter, SwapsAheadOnlyWhenNobodyWaits) {
-  World world;
+  World world(kDies);
   world.ask(0);
   world.arbiter.request({VisitRequest::Kind::kExpect, 1});
   world.run_visits();
@@ -150,18 +71,19 @@ TEST(Arbiter, SwapsAheadOnlyWhenNobodyWaits) {
 }
 
 TEST(Arbiter, KillsAWorkerThatOutstaysItsVisit) {
-  World world;
+  World world(kDies);
   world.ask(0, 2);
   world.ask(1);
   world.time = world.arbiter.advance();
   world.run_visits();
-  EXPECT_THAT(world.lost[0], HasSubstr("hung"));
+  EXPECT_THAT(world.lost[0].cause, HasSubstr("hung"));
+  EXPECT_EQ(world.lost[0].loss, Loss::kUnusable);
   EXPECT_THAT(world.ended, ElementsAre(0));
   EXPECT_THAT(world.granted, ElementsAre(0, 1));
 }
 
 TEST(Arbiter, DoesNotSaveUpPatienceForADieThatAlwaysHasCalls) {
-  World world;
+  World world(kDies);
   world.ask(0);
   for (std::uint32_t calls = 1; calls < 100; ++calls) {
     const Time deadline = world.arbiter.advance();
@@ -173,14 +95,14 @@ TEST(Arbiter, DoesNotSaveUpPatienceForADieThatAlwaysHasCalls) {
 }
 
 TEST(Arbiter, RefusesAReleaseFromAWorkerThatHasNoVisit) {
-  World world;
+  World world(kDies);
   world.ask(0);
   world.arbiter.advance();
   EXPECT_FALSE(world.arbiter.release(1, 1));
 }
 
 TEST(Arbiter, GivesACrashedWorkerTheSlotForItsCleanUp) {
-  World world;
+  World world(kDies);
   world.ask(0, 2);
   world.ask(1);
   world.run_visits();
@@ -191,7 +113,7 @@ TEST(Arbiter, GivesACrashedWorkerTheSlotForItsCleanUp) {
 }
 
 TEST(Arbiter, LeavesAWorkerAloneIfItsDieCannotGetTheSlot) {
-  World world;
+  World world(kDies);
   world.ask(0, 2);
   world.ask(1);
   world.run_visits();
@@ -204,21 +126,21 @@ TEST(Arbiter, LeavesAWorkerAloneIfItsDieCannotGetTheSlot) {
 }
 
 TEST(Arbiter, AWorkerThatWillNotDiePinsTheSlot) {
-  World world;
+  World world(kDies);
   world.unstoppable = world.unkillable = {0};
   world.ask(0, 2);
   world.ask(1);
   world.run_visits();
   EXPECT_EQ(world.holder(), 0U);
   EXPECT_THAT(world.granted, ElementsAre(0));
-  EXPECT_THAT(world.lost[1], HasSubstr("die 0 is stuck"));
+  EXPECT_THAT(world.lost[1].cause, HasSubstr("die 0 is stuck"));
 }
 
 TEST(Arbiter, KeepsTheSlotRuleUnderRandomRequestsAndFaults) {
   for (std::uint32_t seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    World world;
+    World world(kDies);
     const std::array faults{&world.unreachable, &world.unstoppable, &world.unkillable,
                             &world.unbindable};
     for (int event = 0; event < 200; ++event) {

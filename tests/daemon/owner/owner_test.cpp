@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
@@ -16,6 +17,7 @@
 #include <sstream>
 
 #include "daemon/owner/confinement.h"
+#include "daemon/owner/leftovers.h"
 #include "daemon/owner/listener.h"
 #include "daemon/owner/model_folders.h"
 #include "daemon/protocol/bulletin.h"
@@ -72,7 +74,7 @@ TEST(Records, AreRefusedOutOfRange) {
   EXPECT_FALSE(arrives(ControlRequest{.die_count = 17, .region_bytes = 4096}));
   EXPECT_FALSE(arrives(ControlRequest{.die_count = 1, .region_bytes = 4097}));
   EXPECT_FALSE(arrives(ControlRequest{.die_count = 1, .region_bytes = 1ULL << 40}));
-  EXPECT_FALSE(arrives(ControlRequest{ControlRequest::Kind{2}, 1, {}, 4096}));
+  EXPECT_FALSE(arrives(ControlRequest{ControlRequest::Kind{3}, 1, {}, 4096}));
 
   ControlRequest open{.kind = ControlRequest::Kind::kOpenModel};
   EXPECT_FALSE(arrives(open));
@@ -164,7 +166,7 @@ class SwappedDies : public InFolder {
  protected:
   class Board final : public barswap::Slot {
    public:
-    explicit Board(SwappedDies& test) : Slot(2), test_(test) {}
+    explicit Board(SwappedDies& test) : Slot(2, test.first_holder), test_(test) {}
     bool exclusive() const override { return true; }
 
    private:
@@ -219,23 +221,39 @@ class SwappedDies : public InFolder {
 
   // Returns the log. The owner takes over signals, so it gets a process of its own.
   std::string run_with(const std::function<int(protocol::ServerStart)>& server,
-                       const std::string& one_die_reason = "") {
-    const auto own = [&] {
-      _exit(
-          run({.slot = std::make_unique<Board>(*this),
+                       const std::function<bool(int)>& ends_well = testing::ExitedWithCode(0)) {
+    std::fflush(nullptr);
+    const pid_t owner = fork();
+    if (owner == 0) own(server);
+    int status = 0;
+    waitpid(owner, &status, 0);
+    EXPECT_TRUE(ends_well(status)) << status;
+    std::ostringstream text;
+    text << std::ifstream(folder / "log").rdbuf();
+    fs::remove(folder / "log");
+    return text.str();
+  }
+
+  [[noreturn]] void own(const std::function<int(protocol::ServerStart)>& server) try {
+    _exit(run({.slot = std::make_unique<Board>(*this),
                .dies = {0, 1},
                .one_die_reason = one_die_reason,
                .driver = std::make_unique<Nodes>(*this),
                .guard_dies = true,
+               .first_confined_uid = first_uid,
                .driver_files = folder / "nvidia",
+               .restart_server = true,
                .server = server,
                .worker = [this](protocol::WorkerStart start) { return work(std::move(start)); }}));
-    };
-    EXPECT_EXIT(own(), testing::ExitedWithCode(0), "");
-    std::ostringstream text;
-    text << std::ifstream(folder / "log").rdbuf();
-    return text.str();
+  } catch (const std::exception& error) {
+    log() << error.what() << '\n';
+    _exit(1);
   }
+
+  std::string one_die_reason;
+  std::optional<std::uint32_t> first_holder;
+  // An owner retires every worker with these ids, so no other test or daemon may have them.
+  uid_t first_uid = 200'000 + getpid() % 10'000 * protocol::kMaxDies;
 };
 
 // Returns the refusal.
@@ -244,17 +262,61 @@ std::string ask(Channel& control, const ControlRequest& request, std::vector<pos
   return protocol::get_text(control.receive<protocol::ControlReply>(&got).value().refusal);
 }
 
+// Gives each die its first visit, and returns the group's descriptors.
+std::vector<posix::Fd> start_both(Channel& control) {
+  std::vector<posix::Fd> got;
+  ask(control, group_of({0, 1}), got);
+  Channel group(posix::Fd(dup(got.at(protocol::kGroupChannel).get())));
+  const protocol::Bell replies(posix::Fd(dup(got.at(protocol::kGroupReplies).get())));
+  for (std::uint32_t die = 0; die < 2; ++die) {
+    group.send(VisitRequest{VisitRequest::Kind::kVisit, die, 1, 1, 60'000});
+    protocol::wait_readable(replies.fd(), protocol::kNever);
+    replies.answer();
+  }
+  return got;
+}
+
+TEST_F(SwappedDies, OutliveAKilledOwnerAndAreRetiredInTheSlotByTheNext) {
+  const auto kill_the_owner = [](protocol::ServerStart start) {
+    start_both(start.control);
+    return kill(getppid(), SIGKILL);
+  };
+  run_with(kill_the_owner, testing::KilledBySignal(SIGKILL));
+  EXPECT_EQ(find_confined_workers(first_uid).size(), 2U);
+  first_holder = 1;
+  // Die 1 has the slot, so it goes first, and die 0 is still open when the slot reaches it.
+  EXPECT_EQ(run_with([](protocol::ServerStart) { return 0; }), "slot 0, open: 0\n");
+  EXPECT_THAT(find_confined_workers(first_uid), testing::IsEmpty());
+  EXPECT_FALSE(is_open(0));
+}
+
+TEST_F(SwappedDies, PassFromAKilledServerToTheNextWhichHoldsNoDriverFile) {
+  const std::string seen = run_with([this](protocol::ServerStart start) {
+    if (start.restarts == 0) {
+      start_both(start.control);
+      raise(SIGKILL);
+    }
+    log() << "kept " << start.kept_groups.at(0).dies.size() << ", driver files "
+          << copy_descriptors(getpid(), (folder / "nvidia").native()).size() << '\n';
+    return 0;
+  });
+  EXPECT_THAT(seen, HasSubstr("attach 1\nkept 2, driver files 0\nslot "));
+}
+
+TEST_F(SwappedDies, GetNoMoreServersAfterFiveHaveDiedBeforeServing) {
+  const auto dies = [this](protocol::ServerStart start) {
+    log() << start.restarts;
+    if (start.restarts == 2) start.control.send(ControlRequest{ControlRequest::Kind::kServing});
+    return raise(SIGKILL);
+  };
+  EXPECT_EQ(run_with(dies, testing::ExitedWithCode(1)),
+            "01234567the server was killed by signal 9 (Killed)\n");
+}
+
 TEST_F(SwappedDies, AreBoundConfinedAndCleanedUpInTheSlotEvenAfterACrash) {
   const std::string seen = run_with([this](protocol::ServerStart start) {
-    std::vector<posix::Fd> got;
-    ask(start.control, group_of({0, 1}), got);
+    std::vector<posix::Fd> got = start_both(start.control);
     Channel group(std::move(got.at(protocol::kGroupChannel)));
-    const protocol::Bell replies(std::move(got.at(protocol::kGroupReplies)));
-    for (std::uint32_t die = 0; die < 2; ++die) {
-      group.send(VisitRequest{VisitRequest::Kind::kVisit, die, 1, 1, 60'000});
-      protocol::wait_readable(replies.fd(), protocol::kNever);
-      replies.answer();
-    }
     const protocol::Mapping region(got[protocol::kGroupRegion].get(),
                                    protocol::Mapping::Access::kRead);
     log() << "nodes " << int(region.bytes()[0]) << ' ' << int(region.bytes()[1]) << '\n';
@@ -283,7 +345,8 @@ TEST_F(SwappedDies, AreRefusedIfTakenUnknownOrBeyondTheOlderModule) {
     }
     return 0;
   };
-  EXPECT_EQ(run_with(server, "older module"),
+  one_die_reason = "older module";
+  EXPECT_EQ(run_with(server),
             "[]\n[die 1 cannot be used: another model is on it]\n"
             "[die 2 cannot be used: this rig has no such die]\n"
             "[die 0 cannot be used: older module]\n");
