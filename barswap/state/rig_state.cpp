@@ -20,6 +20,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kHeader = "diemux-rig-state 1";
 constexpr const char* kLayoutFile = "layout";
 constexpr const char* kOverlapFile = "overlap";
+constexpr const char* kDisabledFile = "disabled-dies";
 constexpr const char* kStepFile = "risky-step";
 
 using Record = std::map<std::string, std::string>;
@@ -116,6 +117,18 @@ std::optional<bool> RigState::overlap_verdict(const std::string& fingerprint) co
 void RigState::save_overlap_verdict(const std::string& fingerprint, bool passed) const {
   write_record(directory_ / kOverlapFile,
                {{"rig", fingerprint}, {"passed", passed ? "yes" : "no"}});
+}
+
+std::set<std::string> RigState::disabled_dies() const {
+  Record record = read_record(directory_ / kDisabledFile).value_or(Record());
+  std::set<std::string> addresses;
+  for (const std::string_view address : split(record["addresses"], ',')) addresses.emplace(address);
+  return addresses;
+}
+
+void RigState::save_disabled_dies(const std::set<std::string>& addresses) const {
+  write_record(directory_ / kDisabledFile,
+               {{"addresses", fmt::format("{}", fmt::join(addresses, ","))}});
 }
 
 std::optional<UnfinishedStep> RigState::unfinished_step() const {

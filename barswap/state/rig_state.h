@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -42,6 +43,10 @@ class RigState {
   // that it was reached on: pass rig_fingerprint().
   std::optional<bool> overlap_verdict(const std::string& fingerprint) const;
   void save_overlap_verdict(const std::string& fingerprint, bool passed) const;
+
+  // The PCI addresses of the dies that `diemux die disable` has taken out of use.
+  std::set<std::string> disabled_dies() const;
+  void save_disabled_dies(const std::set<std::string>& addresses) const;
 
   std::optional<UnfinishedStep> unfinished_step() const;
 

@@ -13,13 +13,18 @@ void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig) {
        {"auto", "on", "off"}},
       {"--die-timeout", &rig.die_timeout_s,
        "Seconds that a die may be late before it counts as hung (default 30)"},
+      {"--temp-slow", &rig.temp_slow_c, "Degrees Celsius at which a die is slowed (default 85)"},
+      {"--temp-stop", &rig.temp_stop_c, "Degrees Celsius at which it is stopped (default 90)"},
+      {"--gpu-clocks", &rig.gpu_clocks, "Set each die's clocks, as MEMORY,CORE in MHz"},
+      {"--gpu-power-limit", &rig.gpu_power_limit_w, "Set each die's power limit, in watts"},
+      {"--gpu-persistence", &rig.gpu_persistence, "Put each die in persistence mode"},
       {"--threads", &rig.threads, "Threads of each cpu die (default: one for each fast core)"},
       {"--trace", &rig.trace, "Write a Perfetto trace to this file"},
       {"--trace-ops", &rig.trace_ops, "Trace every operation too, which slows the steps"},
       {"--sim-swap-us", &rig.sim_swap_us, "Microseconds of a simulated swap (default 1200)"},
       {"--sim-vram-mib", &rig.sim_vram_mib, "Memory of a simulated die (default 11441, a K80's)"},
       {"--sim-fault", &rig.sim_faults,
-       "Inject KIND:DIE[:STEP]: hand-off, hang, crash, swap-fail, vram-lost, same-die, "
+       "Inject KIND:DIE[:STEP]: hand-off, hang, crash, heat, swap-fail, vram-lost, same-die, "
        "context-lost, no-overlap or out-of-slot"},
       {"--sim-timed", &rig.sim_timed, "Dies compute nothing, and take a modelled K80's time"},
   };

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "barswap/slot/swap_slot.h"
 #include "barswap/state/rig_state.h"
@@ -115,15 +116,27 @@ void choose_overlap(RigInfo& info, const std::string& wish) {
 
 }  // namespace
 
+std::string canonical_address(std::string address) {
+  for (char& letter : address) letter = static_cast<char>(std::tolower(letter & 0xFF));
+  // lspci leaves out the domain.
+  return std::count(address.begin(), address.end(), ':') == 1 ? "0000:" + address : address;
+}
+
 RigInfo choose_rig(const RigOptions& options, const Survey& survey) {
   if (options.die_timeout_s == 0 || options.die_timeout_s > 3600) {
     throw OptionError("--die-timeout is from 1 to 3600 seconds");
+  }
+  if (options.temp_slow_c < 30 || options.temp_slow_c > options.temp_stop_c ||
+      options.temp_stop_c > 120) {
+    throw OptionError("--temp-slow and --temp-stop are from 30 to 120 degrees, in that order");
   }
   if (options.sim_swap_us > 1'000'000) throw OptionError("--sim-swap-us is at most 1000000");
   if (options.threads > 1024) throw OptionError("--threads is at most 1024");
   RigInfo info{.backend = choose_backend(options, survey),
                .reason = "as asked",
-               .die_timeout = std::chrono::seconds(options.die_timeout_s)};
+               .die_timeout = std::chrono::seconds(options.die_timeout_s),
+               .temp_slow_c = options.temp_slow_c,
+               .temp_stop_c = options.temp_stop_c};
   const bool cuda = info.backend == Backend::kCuda;
   if (options.rig == "sim" || (options.rig == "auto" && !cuda)) {
     if (options.backend == "auto" && !has_gpu(survey) && !options.sim_timed) {
@@ -139,6 +152,10 @@ RigInfo choose_rig(const RigOptions& options, const Survey& survey) {
     throw OptionError("--rig is auto, swap, mapped or sim");
   }
   choose_overlap(info, options.overlap);
+  const std::set<std::string> disabled = barswap::RigState().disabled_dies();
+  for (const pipeline::RigDie& die : info.dies) {
+    if (disabled.contains(canonical_address(die.address))) info.unusable[die.index] = "disabled";
+  }
   return info;
 }
 

@@ -12,4 +12,7 @@ namespace diemux::launch {
 pipeline::RigInfo choose_rig(const RigOptions& options,
                              const barswap::Survey& survey = barswap::survey_machine());
 
+// A PCI address in lower case, with its domain.
+std::string canonical_address(std::string address);
+
 }  // namespace diemux::launch

@@ -42,6 +42,22 @@ std::vector<Fault> parse_faults(const RigOptions& options, const RigInfo& rig) {
   return faults;
 }
 
+worker::Tuning parse_tuning(const RigOptions& options, const RigInfo& rig) {
+  const std::vector<std::uint32_t>& clocks = options.gpu_clocks;
+  if (!clocks.empty() && (clocks.size() != 2 || clocks[0] == 0 || clocks[1] == 0)) {
+    throw OptionError("--gpu-clocks is MEMORY,CORE in MHz, as in 2505,875");
+  }
+  if (options.gpu_power_limit_w > 10'000) throw OptionError("--gpu-power-limit is in watts");
+  const worker::Tuning tuning{.memory_mhz = clocks.empty() ? 0 : clocks[0],
+                              .core_mhz = clocks.empty() ? 0 : clocks[1],
+                              .power_limit_w = options.gpu_power_limit_w,
+                              .persistence = options.gpu_persistence};
+  if (tuning.is_wanted() && (rig.backend != Backend::kCuda || rig.kind == RigKind::kSim)) {
+    throw OptionError("the --gpu- settings need real cuda dies");
+  }
+  return tuning;
+}
+
 std::unique_ptr<barswap::Slot> open_slot(const RigOptions& options, const RigInfo& rig,
                                          const std::vector<Fault>& faults) {
   if (rig.kind == RigKind::kSwap) return barswap::SwapSlot::open();
@@ -128,6 +144,7 @@ int run_server(const RigOptions& options, const Grants& grants,
   const RigInfo info = choose_rig(options, survey);
   if (!info.refusal.empty()) throw std::runtime_error(info.refusal);
   const std::vector<Fault> faults = parse_faults(options, info);
+  const worker::Tuning tuning = parse_tuning(options, info);
   posix::Fd trace_file = open_trace_file(options);
   spdlog::info("rig {}, backend {}: {}", pipeline::name_of(info.kind),
                pipeline::name_of(info.backend), info.reason);
@@ -140,16 +157,21 @@ int run_server(const RigOptions& options, const Grants& grants,
                      .socket_path = grants.socket_path,
                      .socket_group = grants.socket_group,
                      .listen = grants.listen,
-                     .open_model = model_opener(grants)};
+                     .open_model = model_opener(grants),
+                     .restart_server = grants.restart};
   for (const pipeline::RigDie& die : info.dies) setup.dies.push_back(die.index);
   prepare_gpus(setup, info, survey);
+  if (setup.worker_account) setup.worker_account->keeps_admin = tuning.is_wanted();
   std::optional<gguf::Folder> cache = open_cache_if_needed(grants, setup.server_account);
 
   setup.worker = [&](protocol::WorkerStart start) {
-    const worker::Settings settings = worker_settings(options, info, faults, start.die);
+    worker::Settings settings = worker_settings(options, info, faults, start.die);
+    settings.tuning = tuning;
     return worker::run(std::move(start), settings);
   };
   setup.server = [&](protocol::ServerStart start) {
+    // The trace of the server that died is the one worth keeping.
+    if (start.restarts > 0) trace_file.reset();
     pipeline::Rig rig(
         info, std::move(start),
         trace_file ? std::make_unique<pipeline::Trace>(std::move(trace_file), options.trace_ops)

@@ -18,6 +18,7 @@ struct Grants {
   std::string socket_path;                 // A Unix listener, of mode 0660.
   std::string socket_group;                // Default: the group of the user who started diemux.
   std::string listen;                      // A TCP listener, at HOST:PORT.
+  bool restart = false;                    // A successor, with its workers, if a signal kills it.
 };
 
 // Call it with no other thread running. `server` runs in an unprivileged child, which keeps the

@@ -26,6 +26,11 @@ struct RigOptions {
   std::string backend = "auto";
   std::string overlap = "auto";
   std::uint32_t die_timeout_s = 30;
+  std::uint32_t temp_slow_c = 85;
+  std::uint32_t temp_stop_c = 90;
+  std::vector<std::uint32_t> gpu_clocks;  // Memory and core, in MHz; or none.
+  std::uint32_t gpu_power_limit_w = 0;
+  bool gpu_persistence = false;
   std::uint32_t threads = 0;  // Of each cpu die; 0 takes the fastest cores.
   std::string trace;
   bool trace_ops = false;

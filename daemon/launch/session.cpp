@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <sstream>
 
+#include "daemon/launch/choose_rig.h"
 #include "kernels/cpu/cpu_die.h"
 #if __has_include("kernels/cuda/cuda_die.h")
 #include "kernels/cuda/cuda_die.h"
@@ -28,17 +28,24 @@ kernels::KvType parse_kv_type(const std::string& name) {
 const RigDie& die_named(const RigInfo& rig, const std::string& name) {
   std::string known;
   for (const RigDie& die : rig.dies) {
-    const auto is_address = [&die](const std::string& text) {
-      return strcasecmp(text.c_str(), die.address.c_str()) == 0;
-    };
-    // lspci leaves out the domain.
-    if (name == std::to_string(die.index) || is_address(name) || is_address("0000:" + name)) {
+    if (name == std::to_string(die.index) ||
+        canonical_address(name) == canonical_address(die.address)) {
       return die;
     }
     known += fmt::format("{}{} ({})", known.empty() ? "" : ", ", die.index, die.address);
   }
-  throw OptionError(fmt::format("--die-ids: there is no die '{}'. This rig has {}", name, known));
+  throw OptionError(fmt::format("there is no die '{}'. This rig has {}", name, known));
 }
+
+std::vector<RigDie> candidates(const RigInfo& rig, const ModelOptions& options) {
+  try {
+    return options.die_ids.empty() ? rig.dies : named_dies(rig, options.die_ids);
+  } catch (const OptionError& error) {
+    throw OptionError(fmt::format("--die-ids: {}", error.what()));
+  }
+}
+
+}  // namespace
 
 std::vector<RigDie> named_dies(const RigInfo& rig, const std::vector<std::string>& lists) {
   std::vector<RigDie> dies;
@@ -48,15 +55,13 @@ std::vector<RigDie> named_dies(const RigInfo& rig, const std::vector<std::string
       const RigDie& die = die_named(rig, name);
       const auto same = [&die](const RigDie& other) { return other.index == die.index; };
       if (std::any_of(dies.begin(), dies.end(), same)) {
-        throw OptionError(fmt::format("--die-ids names die {} twice", die.index));
+        throw OptionError(fmt::format("die {} is named twice", die.index));
       }
       dies.push_back(die);
     }
   }
   return dies;
 }
-
-}  // namespace
 
 arch::Model Session::open_model(const std::string& name, const hub::OnProgress& on_progress) const {
   if (!hub::is_hub_name(name)) {
@@ -87,7 +92,12 @@ plan::Request plan_request(const RigInfo& rig, const ModelOptions& options,
                         .footprint = kernels::cpu::footprint,
                         .shared_bytes = rig.shared_bytes};
   const bool named = !options.die_ids.empty();
-  for (const RigDie& die : named ? named_dies(rig, options.die_ids) : rig.dies) {
+  for (const RigDie& die : candidates(rig, options)) {
+    if (const auto why = rig.unusable.find(die.index); why != rig.unusable.end()) {
+      if (!named) continue;
+      throw std::runtime_error(fmt::format("die {0} is {1}; `diemux die enable {0}` brings it back",
+                                           die.index, why->second));
+    }
     if (std::find(busy_dies.begin(), busy_dies.end(), die.index) == busy_dies.end()) {
       request.dies.push_back({die.index, die.card, die.free_bytes});
     } else if (named) {

@@ -36,6 +36,10 @@ class Session {
   std::optional<gguf::Folder> cache_;
 };
 
+// Each name is a number, a PCI address, or a comma list of them. Throws OptionError.
+std::vector<pipeline::RigDie> named_dies(const pipeline::RigInfo& rig,
+                                         const std::vector<std::string>& lists);
+
 // The dies, the backend's sizes and the user's choices; the caller adds its wishes. A candidate's
 // id is its die's index. `busy_dies` hold other models. Throws OptionError for a bad option.
 plan::Request plan_request(const pipeline::RigInfo& rig, const ModelOptions& options,

@@ -46,9 +46,13 @@ std::optional<StepResult> DiePipeline::wait(Time deadline) {
     advance();
     if (flow_.has_result()) return take_result();
     const Time time = now();
-    Time next_look = deadline;
+    Time next_look = in_flight() > 0 ? deadline : std::min(deadline, look_at_idle_sensors(time));
     for (std::uint32_t stage = 0; stage < shape_.stage_count; ++stage) {
-      if (flow_.running(stage) > 0) next_look = std::min(next_look, watch_over(stage, time));
+      if (flow_.running(stage) > 0) {
+        next_look = std::min(next_look, watch_over(stage, time));
+      } else if (flow_.ready(stage) > 0) {
+        next_look = std::min(next_look, watches_[stage].rested);
+      }
     }
     if (group_.sleep_until(next_look, true) || time >= deadline) return std::nullopt;
   }
@@ -58,7 +62,10 @@ void DiePipeline::advance() {
   const Time time = now();
   for (std::uint32_t stage = 0; stage < shape_.stage_count; ++stage) collect(stage, time);
   for (std::uint32_t stage = 0; stage < shape_.stage_count; ++stage) {
-    if (flow_.ready(stage) == 0) continue;
+    heed_sensors(stage);
+    const bool rests =
+        watches_[stage].slowed && (flow_.running(stage) > 0 || time < watches_[stage].rested);
+    if (flow_.ready(stage) == 0 || rests) continue;
     if (flow_.running(stage) == 0) watches_[stage].since = watches_[stage].last_miss = now();
     profiling ? run_profiled(stage) : dispatch(stage);
   }
@@ -68,7 +75,7 @@ void DiePipeline::dispatch(std::uint32_t stage) {
   Member& member = group_[stage];
   const std::uint32_t urgency = flow_.urgency(stage);
   const std::uint32_t first = flow_.finished(stage) + flow_.running(stage) + 1;
-  const std::uint32_t count = flow_.ready(stage);
+  const std::uint32_t count = watches_[stage].slowed ? 1 : flow_.ready(stage);
   for (std::uint32_t i = 0; i < count; ++i) {
     const std::uint32_t number = flow_.queue(stage);
     const StepControl& block = control(number);
@@ -158,6 +165,7 @@ void DiePipeline::collect(std::uint32_t stage, Time time) {
     watch.busy_ns += (end - watch.since).count();
     if (group_.rig().trace() != nullptr) trace_step(stage, number, watch.since, end);
     flow_.finish(stage);
+    watch.rested = end + (end - watch.since);
     watch.since = end;
     watch.launched = false;
   }
@@ -223,6 +231,7 @@ std::vector<DieCounters> DiePipeline::counters() const {
     const Member& member = group_[stage];
     const Watch& watch = watches_[stage];
     const protocol::Bulletin::Die& posted = group_.rig().bulletin().dies[member.index()];
+    const std::uint32_t degrees = member.queue().temperature_c;
     all.push_back({.die = member.index(),
                    .pid = posted.pid,
                    .detached_pid = member.queue().detached_pid,
@@ -232,7 +241,10 @@ std::vector<DieCounters> DiePipeline::counters() const {
                    .extra_link_bytes = watch.extra_link_bytes,
                    .swaps = posted.swaps,
                    .worker_allocations = member.queue().allocations,
-                   .busy_seconds = protocol::seconds(Duration(watch.busy_ns))});
+                   .busy_seconds = protocol::seconds(Duration(watch.busy_ns)),
+                   .temperature_c = degrees == 0 ? std::nullopt : std::optional(degrees),
+                   .slowed = watch.slowed,
+                   .xid = member.queue().xid});
   }
   return all;
 }

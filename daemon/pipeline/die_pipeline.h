@@ -5,6 +5,8 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +29,7 @@ struct PipelineOptions {
   bool has_logits = false;
   bool graphs = true;
   OnLoadProgress on_progress;
+  std::string name;  // If not empty, a later server finds the model under it: see manifest.h.
 };
 
 // Since the model was loaded.
@@ -41,13 +44,18 @@ struct DieCounters {
   std::uint64_t swaps = 0;             // To this die, since the daemon started.
   std::uint64_t worker_allocations = 0;
   double busy_seconds = 0;
+  std::optional<std::uint32_t> temperature_c;
+  bool slowed = false;    // It is too hot, and rests after each step.
+  std::uint32_t xid = 0;  // The driver's last critical error, or 0.
 };
 
 class DiePipeline final : public Pipeline {
  public:
   // Starts the plan's workers and loads the model. Destruction retires them and frees the dies.
+  // A `kept` group holds the model already, by the same plan and options. Its steps in flight are
+  // finished and dropped, and what its pages and states hold means nothing any more.
   DiePipeline(Rig& rig, const arch::Model& model, const plan::Plan& plan,
-              const PipelineOptions& options);
+              const PipelineOptions& options, std::unique_ptr<Group> kept = nullptr);
 
   const kernels::RingShape& shape() const override { return shape_; }
   Time now() const override { return protocol::Clock::now(); }
@@ -87,6 +95,9 @@ class DiePipeline final : public Pipeline {
     Time since;             // when the die could start on it,
     bool launched = false;  // whether `since` allows for the launch yet,
     Time last_miss;         // and when it was last seen unfinished.
+    Time rested;            // When it has been idle for as long as its last step took.
+    std::atomic<bool> slowed = false;
+    std::uint32_t logged_xid = 0;
     std::vector<double> profile;
     std::uint64_t allocated_bytes = 0;
     std::atomic<std::uint64_t> launches = 0;
@@ -98,7 +109,10 @@ class DiePipeline final : public Pipeline {
   Step& step(std::uint32_t number) { return steps_[number % steps_.size()]; }
   const kernels::StepControl& control(std::uint32_t number) const;
   void load(const plan::Plan& plan, const PipelineOptions& options);
+  void take_over();
   void advance();
+  void heed_sensors(std::uint32_t stage);
+  Time look_at_idle_sensors(Time now);
   void note_launch(std::uint32_t stage);
   void collect(std::uint32_t stage, Time now);
   void trace_step(std::uint32_t stage, std::uint32_t number, Time start, Time end);
@@ -111,12 +125,14 @@ class DiePipeline final : public Pipeline {
   std::vector<arch::Stage> stages_;
   kernels::RingShape shape_;
   kernels::RingLayout layout_;
-  Group group_;
+  std::unique_ptr<Group> owned_group_;
+  Group& group_ = *owned_group_;
   kernels::StepWriter writer_;
   kernels::StepReader reader_;
   Flow flow_;
   std::vector<Step> steps_;
   std::vector<Watch> watches_;
+  Time next_idle_look_;
   std::string failure_;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "daemon/pipeline/die_pipeline.h"
+#include "daemon/pipeline/manifest.h"
 #include "daemon/timing/cost_model.h"
 
 namespace diemux::pipeline {
@@ -59,18 +60,26 @@ std::array<Duration, 2> step_patience(const RigInfo& rig, const kernels::Program
 }  // namespace
 
 DiePipeline::DiePipeline(Rig& rig, const arch::Model& model, const plan::Plan& plan,
-                         const PipelineOptions& options)
+                         const PipelineOptions& options, std::unique_ptr<Group> kept)
     : stages_(stages_of(model, plan)),
       shape_(shape_of(model, plan, options)),
       layout_(kernels::ring_layout(shape_)),
-      group_(rig, dies_of(plan), kernels::ring_bytes(layout_) + staging_bytes(stages_)),
+      owned_group_(kept ? std::move(kept)
+                        : std::make_unique<Group>(rig, dies_of(plan),
+                                                  kernels::ring_bytes(layout_) +
+                                                      staging_bytes(stages_) + kManifestBytes)),
       writer_(group_.memory(), shape_),
       reader_(group_.memory(), shape_),
       flow_(shape_.stage_count),
       steps_(shape_.depth),
       watches_(shape_.stage_count) {
+  for (std::uint32_t i = 0; i < stages_.size(); ++i) {
+    watches_[i].patience = step_patience(rig.info(), stages_[i].program);
+  }
   const Time start = now();
-  load(plan, options);
+  const bool is_new = group_[0].queue().sent == 0;
+  is_new ? load(plan, options) : take_over();
+  if (is_new && !options.name.empty()) write_manifest(group_, options.name, model, plan);
   if (Trace* trace = rig.trace()) {
     trace->add({}, "load", start, now(), {{"bytes", weight_bytes(stages_)}});
     profiling = trace->operations();
@@ -85,7 +94,6 @@ void DiePipeline::load(const plan::Plan& plan, const PipelineOptions& options) {
   group_.open_all({.graphs = options.graphs}, report);
 
   for (std::uint32_t i = 0; i < stages_.size(); ++i) {
-    watches_[i].patience = step_patience(rig, stages_[i].program);
     // Allocating and clearing a die's memory, and building its graphs.
     group_[i].patience = rig.die_timeout + std::chrono::minutes(2);
     group_[i].post_load(stages_[i].program, group_.memory().data(), layout_);
@@ -97,8 +105,9 @@ void DiePipeline::load(const plan::Plan& plan, const PipelineOptions& options) {
     const kernels::DieInfo info = member.info(kernels::Lease::permanent());
     const std::string& address = rig.die(member.index()).address;
     if (!info.bus_id.empty() && strcasecmp(info.bus_id.c_str(), address.c_str()) != 0) {
-      group_.fail(fmt::format("{}the device at {} answered in its place; run `diemux swap-test`",
-                              member.label(), info.bus_id));
+      group_.fail(member, protocol::Loss::kUnusable,
+                  fmt::format("the device at {} answered in its place; run `diemux swap-test`",
+                              info.bus_id));
     }
     const std::uint64_t planned = plan.stages[i].footprint.total();
     if (info.allocated_bytes > planned) {
@@ -110,6 +119,18 @@ void DiePipeline::load(const plan::Plan& plan, const PipelineOptions& options) {
   if (rig.backend == Backend::kTimed) return;
   upload_weights(group_, stages_, group_.memory().subspan(kernels::ring_bytes(layout_)),
                  options.on_progress);
+}
+
+// Each die counts its steps, so those that the first has begun must pass through all the others.
+void DiePipeline::take_over() {
+  for (std::uint32_t i = 0; i < stages_.size(); ++i) {
+    Member& member = group_[i];
+    member.patience = shape_.depth * std::max(watches_[i].patience[0], watches_[i].patience[1]);
+    member.wait(kernels::Lease::permanent());
+    watches_[i].allocated_bytes = member.info(kernels::Lease::permanent()).allocated_bytes;
+    flow_.resume(i, member.queue().steps);
+  }
+  while (in_flight() > 0) wait();
 }
 
 }  // namespace diemux::pipeline

@@ -14,6 +14,13 @@ class Flow {
  public:
   explicit Flow(std::uint32_t stage_count) : stage_count_(stage_count) {}
 
+  // Takes up another's steps: the stage has finished `steps`, and runs none.
+  void resume(std::uint32_t stage, std::uint32_t steps) {
+    queued_[stage] = finished_[stage] = steps;
+    if (stage == 0) submitted_ = steps;
+    if (stage + 1 == stage_count_) taken_ = steps;
+  }
+
   std::uint32_t submit() { return ++submitted_; }
   // Hands the stage its next ready step, and returns that step's number.
   std::uint32_t queue(std::uint32_t stage) { return ++queued_[stage]; }

@@ -87,10 +87,10 @@ Duration Member::time_taken(std::uint32_t number, Time since) {
   const Duration taken = now - std::max(since, last_seen_without_slot_);
   if (taken > patience) {
     group_.throw_if_failed();
-    group_.fail(fmt::format(
-        "{}it hung: no answer in {:.0f} s. Check the card's cooling and power, and run `diemux "
-        "doctor`",
-        label(), protocol::seconds(taken)));
+    group_.fail(*this, protocol::Loss::kUnusable,
+                fmt::format("it hung: no answer in {:.0f} s. Check the card's cooling and power, "
+                            "and run `diemux doctor`",
+                            protocol::seconds(taken)));
   }
   return taken;
 }
@@ -136,8 +136,12 @@ Group::Group(Rig& rig, std::span<const std::uint32_t> dies, std::vector<posix::F
   }
 }
 
+void Group::Line::shut_down() const {
+  shutdown(fd(), SHUT_WR);
+}
+
 Group::~Group() {
-  shutdown(channel_.fd(), SHUT_WR);
+  channel_.shut_down();
   const Time deadline = Clock::now() + kRetirement;
   while (protocol::wait_readable(channel_.fd(), deadline)) {
     if (!channel_.receive<protocol::DieLost>()) return;
@@ -184,20 +188,32 @@ bool Group::sleep_until(Time deadline, bool wakeable) {
 void Group::hear_owner() {
   const auto lost = channel_.receive<protocol::DieLost>();
   for (const auto& member : members_) {
-    if (lost && member->index() == lost->die)
-      fail(member->label() + protocol::get_text(lost->cause));
+    if (!lost || member->index() != lost->die) continue;
+    fail(*member, lost->loss, protocol::get_text(lost->cause));
   }
   fail("the owner process has gone");
 }
 
 void Group::throw_if_failed() {
-  if (!failure_.empty()) throw kernels::DieError(failure_);
-  for (const auto& member : members_) member->throw_if_failed();
+  if (failure_) std::rethrow_exception(failure_);
+  for (const auto& member : members_) {
+    const worker::CallQueue& queue = member->queue();
+    if (queue.failed.load(std::memory_order_acquire) == 0) continue;
+    fail(*member, protocol::Loss::kCrashed, protocol::get_text(queue.failure));
+  }
 }
 
 void Group::fail(const std::string& message) {
-  if (failure_.empty()) failure_ = message;
-  throw kernels::DieError(failure_);
+  if (!failure_) failure_ = std::make_exception_ptr(kernels::DieError(message));
+  std::rethrow_exception(failure_);
+}
+
+void Group::fail(const Member& member, protocol::Loss loss, const std::string& cause) {
+  const std::uint32_t xid = member.queue().xid;
+  const std::string message =
+      member.label() + cause + (xid == 0 ? "" : fmt::format(" (its last Xid was {})", xid));
+  if (!failure_) failure_ = std::make_exception_ptr(DieFailure(member.index(), loss, message));
+  std::rethrow_exception(failure_);
 }
 
 }  // namespace diemux::pipeline

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -11,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/pipeline/die_failure.h"
 #include "daemon/pipeline/rig.h"
 #include "daemon/protocol/channel.h"
 #include "daemon/worker/remote_die.h"
@@ -67,6 +69,8 @@ class Group {
  public:
   // Starts a worker for each die. `memory_bytes` are zeroed, and shared with each die as it opens.
   Group(Rig& rig, std::span<const std::uint32_t> dies, std::uint64_t memory_bytes);
+  // Takes over an earlier server's workers.
+  Group(Rig& rig, protocol::KeptGroup kept) : Group(rig, kept.dies, std::move(kept.descriptors)) {}
   // Returns when the owner has retired the workers.
   ~Group();
 
@@ -84,28 +88,36 @@ class Group {
   bool overlap;
 
   // Sleeps until a worker replies, the deadline passes or, if `wakeable`, wake() is called; true
-  // for the last. Throws kernels::DieError if any die has failed.
+  // for the last. Throws kernels::DieError, as a rule a DieFailure, if any die has failed.
   bool sleep_until(protocol::Time deadline, bool wakeable = false);
   void throw_if_failed();
-  // Makes `message` the group's failure, unless it has one, and throws that.
+  // Makes this the group's failure, unless it has one, and throws that.
   [[noreturn]] void fail(const std::string& message);
+  [[noreturn]] void fail(const Member& member, protocol::Loss loss, const std::string& cause);
   void wake() const { wakeup_.ring(); }
 
  private:
   friend class Member;
+  // The owner holds this end too, so only a shutdown tells it to retire the workers.
+  struct Line : protocol::Channel {
+    using Channel::Channel;
+    ~Line() { shut_down(); }
+    void shut_down() const;
+  };
+
   Group(Rig& rig, std::span<const std::uint32_t> dies, std::vector<posix::Fd> descriptors);
   void open(std::uint32_t first, std::uint32_t end, const worker::call::Open& options,
             const std::function<void()>& poll);
   void hear_owner();
 
   Rig& rig_;
-  protocol::Channel channel_;
+  Line channel_;
   protocol::Mapping region_;
   std::span<std::byte> memory_;
   protocol::Bell replies_;
   protocol::Bell wakeup_;
   std::vector<std::unique_ptr<Member>> members_;
-  std::string failure_;
+  std::exception_ptr failure_;
 };
 
 }  // namespace diemux::pipeline

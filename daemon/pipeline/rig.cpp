@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "daemon/pipeline/die_failure.h"
 #include "daemon/protocol/text.h"
 
 namespace diemux::pipeline {
@@ -46,8 +47,14 @@ std::vector<posix::Fd> Rig::ask_owner(const protocol::ControlRequest& request) {
                          ? start_.control.receive<protocol::ControlReply>(&descriptors)
                          : std::nullopt;
   if (!reply) throw std::runtime_error("the owner process has gone");
-  if (descriptors.empty()) throw std::runtime_error(protocol::get_text(reply->refusal));
-  return descriptors;
+  if (!descriptors.empty()) return descriptors;
+  const std::string refusal = protocol::get_text(reply->refusal);
+  if (reply->failed_die == protocol::kNobody) throw std::runtime_error(refusal);
+  throw DieFailure(reply->failed_die, protocol::Loss::kCrashed, refusal);
+}
+
+void Rig::report_serving() {
+  start_.control.send(protocol::ControlRequest{.kind = protocol::ControlRequest::Kind::kServing});
 }
 
 posix::Fd Rig::open_model_file(const std::string& path) {

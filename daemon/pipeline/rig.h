@@ -3,6 +3,7 @@
 // The server's hold on the rig: what dies there are, and its line to the owner.
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -33,6 +34,7 @@ struct RigInfo {
   Backend backend = Backend::kCpu;
   std::string reason;        // Why these were chosen.
   std::vector<RigDie> dies;  // By rising index, with gaps where dies cannot be used.
+  std::map<std::uint32_t, std::string> unusable;  // Dies on which no model may be placed, and why.
   // Set if the dies draw on one memory: the host's, or that of one GPU under simulation.
   std::optional<std::uint64_t> shared_bytes;
   std::string shared_gpu;        // The address of that GPU, if it is known.
@@ -41,6 +43,8 @@ struct RigInfo {
   bool overlap = true;           // Dies compute while they are out of the slot.
   bool overlap_proven = true;    // False on `swap` until swap-test has passed it.
   protocol::Duration die_timeout = std::chrono::seconds(30);
+  std::uint32_t temp_slow_c = UINT32_MAX;
+  std::uint32_t temp_stop_c = UINT32_MAX;
 
   // Throws std::out_of_range for an index that is not among `dies`.
   const RigDie& die(std::uint32_t index) const;
@@ -69,6 +73,13 @@ class Rig {
   posix::Fd take_unix_listener() { return std::move(start_.unix_listener); }
   posix::Fd take_tcp_listener() { return std::move(start_.tcp_listener); }
 
+  // What passes from a server that was killed to the next: see protocol::ServerStart.
+  std::uint32_t restarts() const { return start_.restarts; }
+  posix::Fd take_notebook() { return std::move(start_.notebook); }
+  std::vector<protocol::KeptGroup> take_kept_groups() { return std::move(start_.kept_groups); }
+  // The owner gives up on servers that keep dying before they have said this.
+  void report_serving();
+
   // Has the owner open one of the model files that the command granted. Throws if it will not.
   posix::Fd open_model_file(const std::string& path);
 
@@ -83,7 +94,7 @@ class Rig {
   // Copies the slot's latest events to the trace, if there is one.
   void trace_slot();
 
-  // Returns the descriptors of the reply, or throws its refusal.
+  // Returns the descriptors of the reply, or throws its refusal, which may be a DieFailure.
   std::vector<posix::Fd> ask_owner(const protocol::ControlRequest& request);
 
  private:

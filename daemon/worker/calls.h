@@ -103,8 +103,11 @@ struct alignas(4096) CallQueue {
   // A failure is final: the worker skips every later call. Its text never passes through the owner.
   std::atomic<std::uint32_t> failed;
   std::array<char, 2048> failure;
-  std::atomic<std::uint64_t> allocations;  // By the worker's C++ code, so far.
-  std::atomic<std::int32_t> detached_pid;  // Of the process that plays a simulated die, or 0.
+  std::atomic<std::uint32_t> steps;          // Launched so far.
+  std::atomic<std::uint64_t> allocations;    // By the worker's C++ code, so far.
+  std::atomic<std::int32_t> detached_pid;    // Of the process that plays a simulated die, or 0.
+  std::atomic<std::uint32_t> temperature_c;  // As last read, like the next, or 0.
+  std::atomic<std::uint32_t> xid;
   std::array<Entry, kLength> entries;
   alignas(64) std::array<std::byte, kPayloadBytes> payload;
 };

@@ -102,8 +102,10 @@ bool Executor::drain(const kernels::Lease& lease) {
       fail(violation.what());
       throw;
     } catch (const std::exception& error) {
+      if (on_failure) on_failure(lease);
       fail(error.what());
     }
+    if (is_one_of<call::Step, call::Profile>(call)) ++queue_.steps;
     entry.ended_ns = protocol::to_ns(protocol::Clock::now());
     queue_.allocations.store(allocation_count(), std::memory_order_relaxed);
     queue_.made.store(number, std::memory_order_release);

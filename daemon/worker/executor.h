@@ -26,6 +26,9 @@ class Executor {
   // in the queue; only kernels::SlotViolation is thrown too. True if a call may have allocated.
   bool drain(const kernels::Lease& lease);
 
+  // Runs before a failure is published, to gather what may explain it.
+  std::function<void(const kernels::Lease&)> on_failure;
+
  private:
   void make(const kernels::Lease& lease, const Call& call);
   void fail(std::string_view cause);

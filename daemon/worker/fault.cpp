@@ -19,10 +19,11 @@ struct Named {
   bool takes_step;
 };
 
-constexpr std::array<Named, 9> kKinds{{
+constexpr std::array<Named, 10> kKinds{{
     {"hand-off", FaultKind::kHandOff, true},
     {"hang", FaultKind::kHang, true},
     {"crash", FaultKind::kCrash, true},
+    {"heat", FaultKind::kHeat, true},
     {"swap-fail", FaultKind::kSwapFail, true},
     {"vram-lost", FaultKind::kVramLost, false},
     {"same-die", FaultKind::kSameDie, false},

@@ -11,6 +11,7 @@ enum class FaultKind {
   kHandOff,      // One bit of what step STEP brings to the die is flipped.
   kHang,         // Step STEP never ends.
   kCrash,        // The worker is killed as it launches step STEP.
+  kHeat,         // The die is at 60 degrees, and from step STEP each makes it one warmer.
   kSwapFail,     // The slot fails to move to the die, from its STEP-th move on.
   kVramLost,     // The die's resident pattern is gone once it has been out of the slot.
   kSameDie,      // The die is really its neighbour: it has the same bus id and uuid.

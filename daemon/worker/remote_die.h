@@ -66,7 +66,7 @@ class RemoteDie : public kernels::Die {
   CallQueue& queue_;
   std::span<std::byte> memory_;
   std::string label_;
-  std::uint32_t posted_ = 0;
+  std::uint32_t posted_ = queue_.sent;  // An earlier server may have used the queue.
 };
 
 }  // namespace diemux::worker

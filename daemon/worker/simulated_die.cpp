@@ -147,7 +147,30 @@ class SimulatedDie final : public kernels::Die {
   std::vector<std::function<void(const Lease&)>> standing_;
 };
 
+class Heating final : public Sensors {
+ public:
+  Heating(std::uint32_t first_step, const std::atomic<std::uint32_t>& steps)
+      : cool_steps_(first_step - 1), steps_(steps) {}
+
+  Reading read(const Lease& lease) override {
+    lease.check();
+    return {.temperature_c = 60 + std::max(steps_.load(), cool_steps_) - cool_steps_};
+  }
+
+ private:
+  std::uint32_t cool_steps_;
+  const std::atomic<std::uint32_t>& steps_;
+};
+
 }  // namespace
+
+std::unique_ptr<Sensors> simulate_heat(const std::vector<Fault>& faults,
+                                       const std::atomic<std::uint32_t>& steps) {
+  for (const Fault& fault : faults) {
+    if (fault.kind == FaultKind::kHeat) return std::make_unique<Heating>(fault.step, steps);
+  }
+  return nullptr;
+}
 
 std::string simulated_address(std::uint32_t die) {
   // Each card takes a bus for its link, one inside its switch, and one for each die.

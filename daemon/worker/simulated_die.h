@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemon/worker/fault.h"
+#include "daemon/worker/sensors.h"
 #include "kernels/die/die.h"
 
 namespace diemux::worker {
@@ -23,5 +24,9 @@ std::string simulated_address(std::uint32_t die);
 
 // Makes any die a die of the modelled board: it gets that board's identity, size and faults.
 std::unique_ptr<kernels::Die> simulate(std::unique_ptr<kernels::Die> die, Simulation simulation);
+
+// Null unless `faults` heat the die. `steps` counts those that it has been given.
+std::unique_ptr<Sensors> simulate_heat(const std::vector<Fault>& faults,
+                                       const std::atomic<std::uint32_t>& steps);
 
 }  // namespace diemux::worker

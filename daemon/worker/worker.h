@@ -9,6 +9,7 @@
 #include "daemon/protocol/roles.h"
 #include "daemon/worker/backend.h"
 #include "daemon/worker/fault.h"
+#include "daemon/worker/tuning.h"
 
 namespace diemux::worker {
 
@@ -19,6 +20,7 @@ struct Settings {
   bool simulated = false;          // Its identity and its faults come from the modelled board.
   std::uint64_t memory_bytes = 0;  // Of a die that is not a GPU of its own.
   std::uint32_t threads = 0;
+  Tuning tuning;
   std::vector<Fault> faults;  // This die's.
 };
 

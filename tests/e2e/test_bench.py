@@ -125,6 +125,16 @@ def test_timed_dies_compute_at_once_only_with_overlap(overlap, at_once, tmp_path
     assert max(sum(e["ts"] < t < end(e) for e in steps) for t in middles) == at_once
 
 
+def test_a_hot_die_rests_for_as_long_as_each_step_took(llama, tmp_path):
+    trace = tmp_path / "trace.json"
+    heat = ["--sim-fault", "heat:0", "--temp-slow", 60, "--temp-stop", 120]
+    bench(llama, *heat, "--brief", *SHORT, "--chunk", 8, "--trace", trace)
+    steps = lanes_of(trace)["die-0"]
+    assert len(steps) > 20
+    for before, step in itertools.pairwise(steps):
+        assert step["ts"] - end(before) >= before["dur"] - 0.01
+
+
 def test_the_comparison_script_runs_both_programs_on_one_file(llama):
     script = [sys.executable, REPO / "scripts/compare_llama_bench.py", "llama-bench", llama]
     sizes = ["--prompt", "16", "--generate", "4", "--repeat", "1", "--depths", "0,8", "--json"]

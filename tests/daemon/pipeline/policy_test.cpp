@@ -9,6 +9,7 @@
 #include "daemon/launch/session.h"
 #include "daemon/pipeline/finish_predictor.h"
 #include "daemon/pipeline/flow.h"
+#include "daemon/pipeline/roster.h"
 #include "daemon/timing/cost_model.h"
 
 namespace diemux {
@@ -26,6 +27,26 @@ using testing::ThrowsMessage;
 
 auto says(const char* words) {
   return ThrowsMessage<std::exception>(HasSubstr(words));
+}
+
+TEST(Roster, BacksOffThenSetsADieAside) {
+  using State = pipeline::Roster::State;
+  const pipeline::DieFailure crash(3, protocol::Loss::kCrashed, "crashed");
+  pipeline::Roster roster;
+  protocol::Time now;
+  const Duration first = roster.note(crash, now);
+  EXPECT_GT(roster.note(crash, now += 1min), first);
+  EXPECT_EQ(roster.note(crash, now += pipeline::Roster::kProbation + 1s), first);
+  roster.note(crash, now);
+  EXPECT_EQ(roster[3].state, State::kUsable);
+  roster.note(crash, now);
+  EXPECT_EQ(roster[3].state, State::kSetAside);
+
+  roster.note({4, protocol::Loss::kUnusable, "hung"}, now);
+  EXPECT_EQ(roster[4].cause, "hung");
+  roster.set(5, State::kDisabled);
+  roster.note({5, protocol::Loss::kUnusable, "hung"}, now);
+  EXPECT_EQ(roster[5].state, State::kDisabled);
 }
 
 TEST(Flow, AStepIsReadyOnlyOnceTheStageBeforeHasFinishedIt) {
@@ -120,7 +141,12 @@ TEST_F(ChooseRig, TakesTheCpuOnlyWhereThereIsNoGpuOrItIsAskedFor) {
   const pipeline::RigInfo none = choose_rig({}, {});
   EXPECT_EQ(none.kind, RigKind::kSim);
   EXPECT_EQ(none.backend, Backend::kCpu);
-  EXPECT_THAT([] { choose_rig({.backend = "cuda"}, {}); }, says("no NVIDIA GPU"));
+  // The driver is asked, and this machine may have one.
+  try {
+    EXPECT_EQ(choose_rig({.backend = "cuda"}, {}).backend, Backend::kCuda);
+  } catch (const kernels::DieError& error) {
+    EXPECT_THAT(error.what(), testing::ContainsRegex("driver|cuInit"));
+  }
   EXPECT_THAT([] { choose_rig({}, k80s(ModuleLayout::kNotLoaded)); }, says("rig up"));
   EXPECT_EQ(choose_rig({.backend = "cpu"}, k80s(ModuleLayout::kNotLoaded)).kind, RigKind::kSim);
   EXPECT_EQ(choose_rig({}, k80s(ModuleLayout::kShrink)).kind, RigKind::kMapped);
