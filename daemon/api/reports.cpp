@@ -46,7 +46,7 @@ Json model_report(const ServedModel& model, const ModelStatus& status) {
                  {"prefill_rows", status.counts.prefill_rows},
                  {"generated_tokens", model.usage.generated_tokens}};
   if (!status.failure.empty()) report["error"] = status.failure;
-  if (status.state == ModelState::kLoading) {
+  if (status.state == ModelState::kLoading || status.state == ModelState::kRecovering) {
     report["progress"] = {{"activity", status.progress.activity},
                           {"done_bytes", status.progress.done_bytes},
                           {"total_bytes", status.progress.total_bytes}};
@@ -77,6 +77,13 @@ Json die_report(const pipeline::Rig& rig, const ServedModel& model, const ModelS
                  {"allocated_bytes", counters.allocated_bytes},
                  {"busy_seconds", counters.busy_seconds},
                  {"swaps", posted.swaps.load()}});
+  return report;
+}
+
+Json unusable_die_report(const pipeline::RigDie& die, const pipeline::Roster::Entry& entry) {
+  Json report = die_identity(die);
+  report["state"] = entry.state == pipeline::Roster::State::kDisabled ? "disabled" : "set_aside";
+  if (!entry.cause.empty()) report["error"] = entry.cause;
   return report;
 }
 
@@ -146,12 +153,20 @@ http::Response get_status(const http::Request& /*request*/, service::Fleet& flee
   }
   Json dies = Json::array();
   Json spare_dies = Json::array();
+  Json unusable_dies = Json::array();
+  const pipeline::Roster roster = fleet.roster();
   for (const pipeline::RigDie& die : rig.dies) {
-    in_use.contains(die.index) ? dies.push_back(in_use[die.index])
-                               : spare_dies.push_back(die_identity(die));
+    if (roster[die.index].state != pipeline::Roster::State::kUsable) {
+      unusable_dies.push_back(unusable_die_report(die, roster[die.index]));
+    } else if (in_use.contains(die.index)) {
+      dies.push_back(in_use[die.index]);
+    } else {
+      spare_dies.push_back(die_identity(die));
+    }
   }
   return json_response({{"version", DIEMUX_VERSION},
                         {"server_pid", getpid()},
+                        {"server_restarts", fleet.rig().restarts()},
                         {"health", name_of(fleet.health())},
                         {"rig", pipeline::name_of(rig.kind)},
                         {"backend", pipeline::name_of(rig.backend)},
@@ -159,7 +174,8 @@ http::Response get_status(const http::Request& /*request*/, service::Fleet& flee
                         {"slot", slot_report(fleet.rig().slot_counters())},
                         {"models", models},
                         {"dies", dies},
-                        {"spare_dies", spare_dies}});
+                        {"spare_dies", spare_dies},
+                        {"unusable_dies", unusable_dies}});
 }
 
 http::Response post_load(const http::Request& request, service::Fleet& fleet) {
@@ -171,6 +187,20 @@ http::Response post_load(const http::Request& request, service::Fleet& fleet) {
     throw Error(409, refusal.what(), "model");
   }
   return json_response({{"name", model.name}}, 202);
+}
+
+http::Response post_die(const http::Request& request, service::Fleet& fleet) {
+  const Json body = parse_body(request.body);
+  const Fields fields(body);
+  const std::optional<std::int64_t> index = fields.integer("index", 0, protocol::kMaxDies - 1);
+  const std::optional<bool> enabled = fields.flag("enabled");
+  const auto is_meant = [&index](const pipeline::RigDie& die) { return die.index == index; };
+  if (std::ranges::none_of(fleet.rig().info().dies, is_meant)) {
+    fields.reject("index", "must be that of one of the rig's dies");
+  }
+  if (!enabled) fields.reject("enabled", "must be true or false");
+  fleet.set_enabled(static_cast<std::uint32_t>(*index), *enabled);
+  return json_response({{"index", *index}, {"enabled", *enabled}});
 }
 
 http::Response post_unload(const http::Request& request, service::Fleet& fleet) {

@@ -15,6 +15,7 @@ http::Response get_model(const http::Request& request, service::Fleet& fleet);
 http::Response get_status(const http::Request& request, service::Fleet& fleet);
 http::Response get_metrics(const http::Request& request, service::Fleet& fleet);
 http::Response post_load(const http::Request& request, service::Fleet& fleet);
+http::Response post_die(const http::Request& request, service::Fleet& fleet);
 http::Response post_unload(const http::Request& request, service::Fleet& fleet);
 
 }  // namespace diemux::api

@@ -26,7 +26,7 @@ struct Endpoint {
   std::variant<Report, Route> action;
 };
 
-constexpr std::array<Endpoint, 9> kEndpoints = {{
+constexpr std::array<Endpoint, 10> kEndpoints = {{
     {"POST", "/v1/chat/completions", Audience::kClients, Route::kChat},
     {"POST", "/v1/completions", Audience::kClients, Route::kText},
     {"GET", "/v1/models", Audience::kClients, get_models},
@@ -35,6 +35,7 @@ constexpr std::array<Endpoint, 9> kEndpoints = {{
     {"GET", "/metrics", Audience::kClients, get_metrics},
     {"GET", "/status", Audience::kLocalUsers, get_status},
     {"POST", "/control/load", Audience::kOperators, post_load},
+    {"POST", "/control/die", Audience::kOperators, post_die},
     {"POST", "/control/unload", Audience::kOperators, post_unload},
 }};
 

@@ -32,9 +32,9 @@ posix::Fd catch_sigterm() {
 
 void serve(launch::Session& session, const config::Config& config) {
   // A wrong option is reported now, not after a download.
-  for (const config::Model& model : config.models) {
-    launch::plan_request(session.rig().info(), model.options);
-  }
+  pipeline::RigInfo whole_rig = session.rig().info();
+  whole_rig.unusable.clear();
+  for (const config::Model& model : config.models) launch::plan_request(whole_rig, model.options);
   const posix::Fd signals = catch_sigterm();
   http::Server server;
   service::Fleet fleet(session, config);

@@ -127,7 +127,8 @@ int run(const Arguments& arguments) {
   launch::Grants grants{.model_folders = config.model_folders,
                         .socket_path = config.socket,
                         .socket_group = config.socket_group,
-                        .listen = config.listen};
+                        .listen = config.listen,
+                        .restart = true};
   for (const config::Model& model : config.models) grants.models.push_back(model.options.model);
   return launch::run_server(config.rig, grants, [&config](launch::Session& session) {
     api::serve(session, config);

@@ -54,17 +54,19 @@ void throw_if_error(const Json& answer) {
   throw DaemonError(answer["error"].at("message"), code.is_string() ? code : "");
 }
 
-std::string explain(CURL* curl, CURLcode code, const std::string& socket) {
+[[noreturn]] void throw_explained(CURL* curl, CURLcode code, const std::string& socket) {
   long cause = 0;
   curl_easy_getinfo(curl, CURLINFO_OS_ERRNO, &cause);
   if (code != CURLE_COULDNT_CONNECT) {
-    return fmt::format("no whole answer from the daemon at {}: {}", socket,
-                       curl_easy_strerror(code));
+    throw std::runtime_error(
+        fmt::format("no whole answer from the daemon at {}: {}", socket, curl_easy_strerror(code)));
   }
   if (cause == EACCES) {
-    return fmt::format("you may not use {}: join its group, or see socket_group", socket);
+    throw std::runtime_error(
+        fmt::format("you may not use {}: join its group, or see socket_group", socket));
   }
-  return fmt::format("no daemon listens at {}: start `diemux serve`, or give --socket", socket);
+  throw NoDaemon(
+      fmt::format("no daemon listens at {}: start `diemux serve`, or give --socket", socket));
 }
 
 }  // namespace
@@ -124,7 +126,7 @@ bool Client::exchange(const std::string& path, const Json* body, bool interrupti
   const CURLcode code = curl_easy_perform(curl);
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   if (code == CURLE_ABORTED_BY_CALLBACK) return false;
-  if (code != CURLE_OK) throw std::runtime_error(explain(curl, code, socket_));
+  if (code != CURLE_OK) throw_explained(curl, code, socket_);
   if (transfer.is_refused()) {
     throw_if_error(Json::parse(transfer.error_body, nullptr, /*allow_exceptions=*/false));
     throw std::runtime_error(fmt::format("whatever listens at {} is not diemux", socket_));

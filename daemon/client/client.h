@@ -21,6 +21,11 @@ class DaemonError : public std::runtime_error {
   std::string code;
 };
 
+class NoDaemon : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // Every call throws DaemonError, or std::runtime_error if there is no answer.
 class Client {
  public:

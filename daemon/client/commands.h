@@ -3,6 +3,7 @@
 // What the commands that talk to a running daemon do. Each throws on failure.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,5 +42,9 @@ struct LoadOptions {
 void load(const Client& client, const LoadOptions& options);
 // Returns once the model's dies are free.
 void unload(const Client& client, const std::string& model);
+
+// The PCI address of each of the daemon's dies, by index. Nothing if no daemon listens.
+std::optional<std::map<std::uint32_t, std::string>> die_addresses(const Client& client);
+void set_die_enabled(const Client& client, std::uint32_t index, bool enabled);
 
 }  // namespace diemux::client

@@ -68,4 +68,21 @@ void unload(const Client& client, const std::string& model) {
   }
 }
 
+std::optional<std::map<std::uint32_t, std::string>> die_addresses(const Client& client) {
+  try {
+    const Json status = client.get("/status");
+    std::map<std::uint32_t, std::string> addresses;
+    for (const char* list : {"dies", "spare_dies", "unusable_dies"}) {
+      for (const Json& die : status.at(list)) addresses[die.at("index")] = die.at("address");
+    }
+    return addresses;
+  } catch (const NoDaemon&) {
+    return std::nullopt;
+  }
+}
+
+void set_die_enabled(const Client& client, std::uint32_t index, bool enabled) {
+  client.post("/control/die", {{"index", index}, {"enabled", enabled}});
+}
+
 }  // namespace diemux::client

@@ -102,6 +102,11 @@ std::string describe_dies(const Json& status, const Earlier* earlier) {
                std::lround(die.value("allocated_bytes", 0.0) / kMib), text(die, "swaps"), busy,
                busy_width, text(die, "model"));
   }
+  for (const Json& die : status.at("unusable_dies")) {
+    out +=
+        fmt::format("Die {} ({}) is {}\n", text(die, "index"), text(die, "address"),
+                    die.contains("error") ? "set aside after: " + text(die, "error") : "disabled");
+  }
   std::string spares;
   for (const Json& die : status.at("spare_dies")) spares += " " + text(die, "index");
   return spares.empty() ? out : out + "Spare dies:" + spares + "\n";

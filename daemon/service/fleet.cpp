@@ -5,12 +5,16 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <utility>
 
 namespace diemux::service {
 namespace {
 
 constexpr std::chrono::milliseconds kPlanningPoll{20};
+constexpr std::chrono::seconds kTakeoverPatience{2};
+
+using pipeline::Roster;
 
 bool is_called(const config::Model& model, const std::string& name) {
   return model.name == name || model.options.model == name;
@@ -26,18 +30,58 @@ bool has_yet_to_plan(const std::weak_ptr<ServedModel>& weak) {
 }  // namespace
 
 const char* name_of(Health health) {
-  constexpr std::array kNames = {"ok", "degraded", "loading", "unavailable", "stopping"};
+  constexpr std::array kNames = {"ok",          "degraded", "loading",
+                                 "unavailable", "stopping", "recovering"};
   return kNames.at(static_cast<std::size_t>(health));
 }
 
 Fleet::Fleet(launch::Session& session, const config::Config& config)
-    : session_(session), config_(config), doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    : session_(session),
+      config_(config),
+      doorbell_(eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK)),
+      notebook_(session.rig().take_notebook(), config_) {
   if (!doorbell_) posix::throw_errno("eventfd");
+  Notes notes = notebook_.read().value_or(first_notes());
+  roster_ = notes.roster;
+  std::map<std::string, std::optional<pipeline::KeptModel>> kept;
+  for (const config::Model& model : notes.models) kept[model.name];
+  for (pipeline::KeptModel& model : pipeline::take_kept_models(rig())) {
+    const auto is_usable = [this](const plan::Placement& stage) {
+      return roster_[stage.die.id].state == Roster::State::kUsable;
+    };
+    if (kept.contains(model.name) && std::ranges::all_of(model.plan.stages, is_usable)) {
+      kept[model.name] = std::move(model);
+    }
+  }
+  {
+    // No model chooses dies before all the kept ones have claimed theirs.
+    const std::lock_guard lock(planning_mutex_);
+    for (config::Model& model : notes.models) {
+      std::optional<pipeline::KeptModel>& on_dies = kept[model.name];
+      start(std::move(model), /*at_start=*/true, std::move(on_dies));
+    }
+    write_notes();
+  }
+  if (rig().restarts() > 0) await_takeover();
+}
+
+Notes Fleet::first_notes() const {
+  Notes notes{.models = config_.models};
   // Models that name their dies choose first, so that no other takes those.
-  std::vector<config::Model> models = config.models;
-  std::stable_partition(models.begin(), models.end(),
+  std::stable_partition(notes.models.begin(), notes.models.end(),
                         [](const config::Model& model) { return !model.options.die_ids.empty(); });
-  for (config::Model& model : models) start(std::move(model), /*at_start=*/true);
+  for (const auto& [die, why] : rig().info().unusable) {
+    notes.roster.set(die, Roster::State::kDisabled);
+  }
+  return notes;
+}
+
+// Clients that connected while there was no server should get an answer, not "loading".
+void Fleet::await_takeover() const {
+  const protocol::Time deadline = protocol::Clock::now() + kTakeoverPatience;
+  while (health() == Health::kLoading && protocol::Clock::now() < deadline) {
+    std::this_thread::sleep_for(kPlanningPoll / 4);
+  }
 }
 
 Fleet::~Fleet() {
@@ -57,8 +101,15 @@ void Fleet::poll() {
     model->join();
     if (model->status().state != ModelState::kUnloading) continue;
     spdlog::info("{} is unloaded", model->settings().name);
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard planning(planning_mutex_);
+    std::unique_lock lock(mutex_);
     std::erase(models_, model);
+    lock.unlock();
+    write_notes();
+  }
+  if (!is_past_start_ && health() != Health::kLoading) {
+    is_past_start_ = true;
+    rig().report_serving();
   }
 }
 
@@ -80,7 +131,64 @@ void Fleet::load(config::Model settings) {
     other->unload("the model was replaced");
   }
   poll();
+  const std::lock_guard lock(planning_mutex_);
   start(std::move(settings), /*at_start=*/false);
+  write_notes();
+}
+
+void Fleet::set_enabled(std::uint32_t die, bool enabled) {
+  {
+    const std::lock_guard planning(planning_mutex_);
+    std::unique_lock lock(mutex_);
+    roster_.set(die, enabled ? Roster::State::kUsable : Roster::State::kDisabled);
+    lock.unlock();
+    write_notes();
+  }
+  const std::string news = fmt::format("die {} was {}", die, enabled ? "enabled" : "disabled");
+  spdlog::info("{}", news);
+  for (const auto& model : models()) {
+    if (!enabled) model->evict(die, news);
+    if (enabled && model->is_over() && model->status().state == ModelState::kFailed) {
+      load(model->settings());
+    }
+  }
+}
+
+pipeline::Roster Fleet::roster() const {
+  const std::lock_guard lock(mutex_);
+  return roster_;
+}
+
+pipeline::RigInfo Fleet::usable_rig() const {
+  pipeline::RigInfo info = rig().info();
+  const Roster dies = roster();
+  info.unusable.clear();
+  for (const pipeline::RigDie& die : info.dies) {
+    const Roster::State state = dies[die.index].state;
+    if (state == Roster::State::kUsable) continue;
+    info.unusable[die.index] = state == Roster::State::kDisabled ? "disabled" : "set aside";
+  }
+  return info;
+}
+
+protocol::Duration Fleet::note_failure(const pipeline::DieFailure& failure) {
+  const std::lock_guard planning(planning_mutex_);
+  std::unique_lock lock(mutex_);
+  const protocol::Duration pause = roster_.note(failure, protocol::Clock::now());
+  if (roster_[failure.die].state == Roster::State::kSetAside) {
+    spdlog::error("die {0} is set aside until `diemux die enable {0}`", failure.die);
+  }
+  lock.unlock();
+  write_notes();
+  return pause;
+}
+
+// The caller holds planning_mutex_, so the list of models is not half made.
+void Fleet::write_notes() {
+  const std::lock_guard lock(mutex_);
+  Notes notes{.roster = roster_};
+  for (const auto& model : models_) notes.models.push_back(model->settings());
+  notebook_.write(notes);
 }
 
 void Fleet::unload_all(const std::string& reason) {
@@ -124,12 +232,16 @@ Health Fleet::health() const {
     if (model && model->status().state == ModelState::kLoading) return Health::kLoading;
   }
   if (states.contains(ModelState::kReady)) {
-    return states.contains(ModelState::kFailed) ? Health::kDegraded : Health::kOk;
+    const bool ails =
+        states.contains(ModelState::kFailed) || states.contains(ModelState::kRecovering);
+    return ails ? Health::kDegraded : Health::kOk;
   }
+  if (states.contains(ModelState::kRecovering)) return Health::kRecovering;
   return states.contains(ModelState::kLoading) ? Health::kLoading : Health::kUnavailable;
 }
 
 std::string Fleet::start_failure() const {
+  if (rig().restarts() > 0) return "";
   std::string failure;
   for (const auto& weak : first_models_) {
     const std::shared_ptr<ServedModel> model = weak.lock();
@@ -141,8 +253,13 @@ std::string Fleet::start_failure() const {
   return failure;
 }
 
-void Fleet::start(config::Model settings, bool at_start) {
-  ServedModel::Host host{.session = session_, .doorbell = doorbell_.get()};
+void Fleet::start(config::Model settings, bool at_start, std::optional<pipeline::KeptModel> kept) {
+  ServedModel::Host host{.session = session_,
+                         .doorbell = doorbell_.get(),
+                         .rig = [this] { return usable_rig(); },
+                         .note_failure = std::bind_front(&Fleet::note_failure, this),
+                         .is_inherited = at_start && rig().restarts() > 0,
+                         .kept = std::move(kept)};
   host.open = [this, source = settings.options.model](const hub::OnProgress& on_progress) {
     return open(source, on_progress);
   };

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "barswap/posix/fd.h"
+#include "daemon/service/notebook.h"
 #include "daemon/service/served_model.h"
 
 namespace diemux::service {
@@ -24,17 +25,18 @@ class Refusal : public std::runtime_error {
 
 enum class Health {
   kOk,
-  kDegraded,  // Some model has failed, and another is ready.
+  kDegraded,  // Some model has failed or is recovering, and another is ready.
   kLoading,
   kUnavailable,
   kStopping,
+  kRecovering,
 };
 const char* name_of(Health health);
 
 // For the event loop's thread, except where it says otherwise.
 class Fleet {
  public:
-  // Starts to load the configured models.
+  // Starts to load the configured models, or takes over those of a server that was killed.
   Fleet(launch::Session& session, const config::Config& config);
   ~Fleet();
 
@@ -51,7 +53,11 @@ class Fleet {
   void begin_stop() { is_stopping_ = true; }
   bool is_stopping() const { return is_stopping_; }
 
-  // For any thread.
+  // A disabled die's model moves. Enabling one gives the models that have failed another try.
+  void set_enabled(std::uint32_t die, bool enabled);
+
+  // For any thread, like the next.
+  pipeline::Roster roster() const;
   std::vector<std::shared_ptr<ServedModel>> models() const;
   // By name or source; null if there is none. For any thread.
   std::shared_ptr<ServedModel> find(const std::string& name) const;
@@ -66,7 +72,12 @@ class Fleet {
   std::string start_failure() const;
 
  private:
-  void start(config::Model settings, bool at_start);
+  Notes first_notes() const;
+  void start(config::Model settings, bool at_start, std::optional<pipeline::KeptModel> kept = {});
+  void await_takeover() const;
+  pipeline::RigInfo usable_rig() const;
+  protocol::Duration note_failure(const pipeline::DieFailure& failure);
+  void write_notes();
   arch::Model open(const std::string& source, const hub::OnProgress& on_progress) const;
   std::vector<std::uint32_t> busy_dies() const;
 
@@ -75,9 +86,12 @@ class Fleet {
   posix::Fd doorbell_;
   std::vector<std::weak_ptr<ServedModel>> first_models_;
   bool is_stopping_ = false;
+  bool is_past_start_ = false;
 
   std::mutex planning_mutex_;
-  mutable std::mutex mutex_;  // Guards the next two.
+  mutable std::mutex mutex_;  // Guards the rest.
+  Notebook notebook_;
+  pipeline::Roster roster_;
   std::set<std::string> names_ever_;
   std::vector<std::shared_ptr<ServedModel>> models_;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
-// One model's life in the daemon. A thread of its own fetches and loads it, runs its engine, and
-// frees its dies.
+// One model's life in the daemon. A thread of its own fetches and loads it, runs its engine, loads
+// it again when a die fails, and frees its dies.
 
 #include <atomic>
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -18,17 +19,18 @@
 #include "daemon/engine/engine.h"
 #include "daemon/launch/session.h"
 #include "daemon/pipeline/die_pipeline.h"
+#include "daemon/pipeline/manifest.h"
 #include "daemon/service/language.h"
 #include "daemon/service/usage.h"
 
 namespace diemux::service {
 
-enum class ModelState { kLoading, kReady, kFailed, kUnloading };
+enum class ModelState { kLoading, kReady, kFailed, kUnloading, kRecovering };
 const char* name_of(ModelState state);
 
 struct ModelStatus {
   ModelState state = ModelState::kLoading;
-  std::string failure;
+  std::string failure;     // Also what it is recovering from.
   hub::Progress progress;  // While it loads.
   plan::Plan plan;         // Has stages only while the model has dies.
   std::uint32_t vocabulary = 0;
@@ -40,7 +42,7 @@ struct ModelStatus {
 
 class ServedModel {
  public:
-  // The fleet's part in loading. Both run on the model's thread.
+  // The fleet's part in loading. All of it runs on the model's thread.
   struct Host {
     launch::Session& session;
     int doorbell;  // An eventfd, written whenever poll() has something to do.
@@ -50,6 +52,13 @@ class ServedModel {
     std::function<void(const std::function<void()>& check,
                        const std::function<void(std::span<const std::uint32_t>)>& plan)>
         place;
+    std::function<pipeline::RigInfo()> rig;  // With the dies that are unusable by now.
+    // Returns how long to wait before loading again.
+    std::function<protocol::Duration(const pipeline::DieFailure&)> note_failure;
+
+    // Otherwise a die that fails the first load fails the model: the set-up is then at fault.
+    bool is_inherited = false;
+    std::optional<pipeline::KeptModel> kept;  // On its dies already, from an earlier server.
   };
   using Listener = std::function<void(const engine::Event&)>;
 
@@ -63,12 +72,14 @@ class ServedModel {
   bool is_over() const { return is_over_; }
   // Cancels loading, or fails the model's requests with `reason`; then frees its dies.
   void unload(const std::string& reason);
+  // If the model is on `die`, fails its requests with `reason` and places it again.
+  void evict(std::uint32_t die, const std::string& reason);
   // Once the status says that the model has served.
   const Language& language() const { return *language_; }
 
   // For the event loop's thread, and the first two only once the model has served.
   engine::RequestId submit(engine::Request request, Listener listener);
-  void cancel(engine::RequestId id) { engine_->cancel(id); }
+  void cancel(engine::RequestId id);
   void poll();
   // Waits until the model is over. Must come before its destruction.
   void join();
@@ -77,6 +88,10 @@ class ServedModel {
  private:
   void live();
   void load_and_serve();
+  void place_and_serve(const arch::Model& model, const hub::OnProgress& on_progress);
+  plan::Plan place(const arch::Model& model);
+  void begin_recovery(const std::string& cause);
+  void deliver(engine::Engine& engine);
   plan::Plan make_plan(const arch::Model& model, std::span<const std::uint32_t> busy_dies) const;
   void serve(pipeline::DiePipeline& pipeline, const plan::Plan& plan, bool recurrent);
   void report(const hub::Progress& progress);
@@ -86,10 +101,12 @@ class ServedModel {
   std::time_t created_ = std::time(nullptr);
   std::unique_ptr<const Language> language_;
 
-  mutable std::mutex mutex_;  // Guards the next three.
-  ModelStatus status_;
+  mutable std::mutex mutex_;  // Guards the next five.
+  ModelStatus status_{.plan = host_.kept ? host_.kept->plan : plan::Plan()};
+  std::string eviction_;  // Why the model must leave its dies, if it must.
   pipeline::DiePipeline* pipeline_ = nullptr;
-  std::unique_ptr<engine::Engine> engine_;  // Set once.
+  std::shared_ptr<engine::Engine> engine_;
+  std::vector<std::shared_ptr<engine::Engine>> old_engines_;  // With events yet to deliver.
 
   engine::RequestId last_id_ = 0;
   std::map<engine::RequestId, Listener> listeners_;

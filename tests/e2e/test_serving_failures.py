@@ -1,13 +1,11 @@
-"""What clients and operators are told when a die fails or the daemon stops."""
-
-import os
-import signal
+"""What clients and operators are told when a hand-off is damaged or the daemon stops."""
 
 import pytest
 from support.daemon import CHAT, PATIENCE_S, TEXT, Daemon, read_events, user_turn
 from support.processes import descendants, is_alive
 from support.scripted_model import scripted_model
 from support.timed_model import ENDLESS, TIMED, sparse_model
+from support.witness import error_of
 
 HELLO = "Hello there."
 
@@ -15,13 +13,6 @@ HELLO = "Hello there."
 @pytest.fixture
 def model(tmp_path):
     return scripted_model().save(tmp_path / "first.gguf")
-
-
-def error_of(events):
-    """The message that ends a stream, which must have had no normal end before it."""
-    *chunks, last = events
-    assert not any(chunk["choices"][0]["finish_reason"] for chunk in chunks)
-    return last["error"]["message"]
 
 
 def test_sigterm_drains_and_leaves_nothing(tmp_path):
@@ -48,30 +39,3 @@ def test_a_damaged_hand_off_fails_one_request(model):
     with Daemon("--model", model, "--dies", 2, "--sim-fault", "hand-off:1:3") as daemon:
         assert "damaged" in error_of(daemon.stream(CHAT, messages=user_turn("Hi"), temperature=0))
         assert daemon.ask("Hi") == HELLO
-
-
-@pytest.mark.parametrize("fault", ["crash", "hang"])
-def test_a_failed_die_fails_its_model_and_no_other(fault, model, tmp_path):
-    config = tmp_path / "diemux.toml"
-    config.write_text(
-        '[[model]]\nname = "a"\nsource = "first.gguf"\n'
-        '[[model]]\nname = "b"\nsource = "first.gguf"\ndie_ids = [0, 1]\n'
-    )
-    request = {"model": "b", "messages": user_turn("Hi"), "temperature": 0}
-    with Daemon("--config", config, "--sim-fault", f"{fault}:1:3", "--die-timeout", 4) as daemon:
-        assert [die["model"] for die in daemon.status()["dies"]] == ["b", "b", "a"]
-        events = daemon.stream(CHAT, **request)
-        assert events[1]["choices"][0]["delta"]["content"] == "Hello"
-        assert "die 1" in error_of(events)
-        assert daemon.call("/health") == (200, {"status": "degraded"})
-        assert "b: failed: die 1" in daemon.command("status").stdout
-        assert [card["id"] for card in daemon.call("/v1/models")[1]["data"]] == ["a"]
-        assert daemon.call(CHAT, request)[0] == 503
-        assert daemon.ask("Hi", model="a") == HELLO
-
-
-def test_health_notices_a_worker_that_dies_while_idle(model):
-    with Daemon("--model", model) as daemon:
-        os.kill(daemon.status()["dies"][0]["pid"], signal.SIGKILL)
-        daemon.wait_for_health("unavailable")
-        assert "die 0" in daemon.status()["models"][0]["error"]
