@@ -1,0 +1,3 @@
+diemux_test(simulation_test diemux_engine diemux_owner diemux_pipeline)
+# It uses the fakes of the tests beside it.
+target_include_directories(simulation_test PRIVATE ${PROJECT_SOURCE_DIR})
