@@ -322,6 +322,8 @@ TEST_F(SwappedDies, AreBoundConfinedAndCleanedUpInTheSlotEvenAfterACrash) {
     log() << "nodes " << int(region.bytes()[0]) << ' ' << int(region.bytes()[1]) << '\n';
 
     const protocol::Mapping page(start.bulletin.get(), protocol::Mapping::Access::kRead);
+    // Two swaps and two whole visits. If the second had not ended, die 1 could be retired first.
+    while (page.as<protocol::Bulletin>().event_count < 4) usleep(1000);
     kill(page.as<protocol::Bulletin>().dies[0].pid, SIGKILL);
     const protocol::DieLost lost = group.receive<protocol::DieLost>().value();
     return lost.die == 0 && protocol::get_text(lost.cause).find("signal 9") != std::string::npos
