@@ -118,13 +118,14 @@ int Owner::run() {
       if (server_.is_over() || (server_.awaits_restart() && group.broken)) retire(group);
     }
     const Time deadline = arbiter_.advance();
+    const auto is_retiring = [](const Group& group) { return group.retiring; };
+    if (std::any_of(groups_.begin(), groups_.end(), is_retiring)) server_.excuse_delay();
     groups_.remove_if([this](const Group& group) {
       return group.retiring && std::none_of(group.kept.dies.begin(), group.kept.dies.end(),
                                             [this](auto die) { return arbiter_.has_worker(die); });
     });
     if (server_.is_over() && groups_.empty()) return finish();
     // The next server finds each die free or in a group that it inherits.
-    const auto is_retiring = [](const Group& group) { return group.retiring; };
     if (server_.awaits_restart() && std::none_of(groups_.begin(), groups_.end(), is_retiring)) {
       restart_server();
     } else {

@@ -62,6 +62,10 @@ protocol::Time ServerProcess::enforce_stop() {
   return kill_at_ = protocol::kNever;
 }
 
+void ServerProcess::excuse_delay() {
+  if (kill_at_ != protocol::kNever) kill_at_ = Clock::now() + kPatience;
+}
+
 void ServerProcess::collect() {
   control_ = {};
   ending_ = child_->await_end(Clock::now() + kPatience);
