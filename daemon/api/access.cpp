@@ -26,7 +26,7 @@ bool Access::offers(Audience audience, const http::Peer& peer) {
 void Access::check(Audience audience, const http::Request& request) const {
   const std::optional<uid_t>& uid = request.peer.uid;
   if (audience == Audience::kOperators && uid != 0U && uid != own_uid_) {
-    throw Error(403, "only root and the daemon's own user may load and unload models");
+    throw Error(403, "only root and the daemon's own user may control it");
   }
   if (uid || audience == Audience::kAnyone) return;
   if (!api_keys_.empty() && key_index(request) == api_keys_.size()) {

@@ -104,6 +104,10 @@ void add_die(Exposition& out, const std::string& model, const pipeline::RigDie& 
   out.add("die_link_bytes_total", "Bytes of steps that have crossed the link.", labels,
           counters.link_bytes + counters.extra_link_bytes);
   out.add("die_swaps_total", "Moves of the slot to the die.", labels, counters.swaps);
+  if (!counters.temperature_c) return;
+  out.add("die_temperature_celsius", "The latest reading.", labels, *counters.temperature_c);
+  out.add("die_slowed", "1 while the die is slowed for its heat.", labels, counters.slowed ? 1 : 0);
+  out.add("die_last_xid", "The driver's last critical error, or 0.", labels, counters.xid);
 }
 
 }  // namespace

@@ -65,8 +65,9 @@ Json die_report(const pipeline::Rig& rig, const ServedModel& model, const ModelS
                 std::size_t stage) {
   const plan::Placement& placement = status.plan.stages[stage];
   const protocol::Bulletin::Die& posted = rig.bulletin().dies.at(placement.die.id);
-  const pipeline::DieCounters counters =
-      stage < status.dies.size() ? status.dies[stage] : pipeline::DieCounters();
+  static const pipeline::DieCounters kLoading;
+  const pipeline::DieCounters& counters =
+      stage < status.dies.size() ? status.dies[stage] : kLoading;
   std::vector<std::uint32_t> layers(placement.layers.count);
   std::iota(layers.begin(), layers.end(), placement.layers.first);
   Json report = die_identity(rig.info().die(placement.die.id));
@@ -76,6 +77,9 @@ Json die_report(const pipeline::Rig& rig, const ServedModel& model, const ModelS
                  {"layers", layers},
                  {"allocated_bytes", counters.allocated_bytes},
                  {"busy_seconds", counters.busy_seconds},
+                 {"temperature_c", counters.temperature_c ? Json(*counters.temperature_c) : Json()},
+                 {"slowed", counters.slowed},
+                 {"xid", counters.xid != 0 ? Json(counters.xid) : Json()},
                  {"swaps", posted.swaps.load()}});
   return report;
 }

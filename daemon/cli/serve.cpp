@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
@@ -15,6 +16,17 @@ namespace diemux::cli {
 namespace {
 
 constexpr std::uint32_t kNotGiven = UINT32_MAX;
+// The numbers that both a flag and the file can set.
+constexpr std::array kRigCounts = {
+    &launch::RigOptions::die_timeout_s, &launch::RigOptions::temp_slow_c,
+    &launch::RigOptions::temp_stop_c, &launch::RigOptions::gpu_power_limit_w,
+    &launch::RigOptions::threads};
+
+launch::RigOptions no_rig_flags() {
+  launch::RigOptions flags{.rig = "", .backend = "", .overlap = ""};
+  for (const auto count : kRigCounts) flags.*count = kNotGiven;
+  return flags;
+}
 
 // Empty text and kNotGiven stand for a flag that was not given.
 struct Arguments {
@@ -22,11 +34,7 @@ struct Arguments {
   std::string api_key_file;
   std::string chat_template_file;
   bool check = false;
-  config::Config flags{.rig = {.rig = "",
-                               .backend = "",
-                               .overlap = "",
-                               .die_timeout_s = kNotGiven,
-                               .threads = kNotGiven}};
+  config::Config flags{.rig = no_rig_flags()};
   config::Model model;
 };
 
@@ -38,8 +46,11 @@ launch::RigOptions merge(launch::RigOptions flags, const launch::RigOptions& fil
   if (flags.rig.empty()) flags.rig = file.rig;
   if (flags.backend.empty()) flags.backend = file.backend;
   if (flags.overlap.empty()) flags.overlap = file.overlap;
-  if (flags.die_timeout_s == kNotGiven) flags.die_timeout_s = file.die_timeout_s;
-  if (flags.threads == kNotGiven) flags.threads = file.threads;
+  for (const auto count : kRigCounts) {
+    if (flags.*count == kNotGiven) flags.*count = file.*count;
+  }
+  if (flags.gpu_clocks.empty()) flags.gpu_clocks = file.gpu_clocks;
+  flags.gpu_persistence = flags.gpu_persistence || file.gpu_persistence;
   return flags;
 }
 
@@ -105,6 +116,13 @@ config::Config settings_of(const Arguments& arguments) {
 void print(const config::Config& config) {
   std::cout << fmt::format("socket {}\nrig {}, backend {}, overlap {}\n", config.socket,
                            config.rig.rig, config.rig.backend, config.rig.overlap);
+  const launch::RigOptions& rig = config.rig;
+  std::cout << fmt::format(
+      "die_timeout {}, temp_slow {}, temp_stop {}\n"
+      "gpu_clocks [{}], gpu_power_limit {}, gpu_persistence {}\n",
+      rig.die_timeout_s, rig.temp_slow_c, rig.temp_stop_c, fmt::join(rig.gpu_clocks, ","),
+      rig.gpu_power_limit_w > 0 ? std::to_string(rig.gpu_power_limit_w) : "off",
+      rig.gpu_persistence);
   if (!config.listen.empty()) {
     std::cout << fmt::format("listen {}, API keys: {}\n", config.listen, config.api_keys.size());
   }

@@ -108,7 +108,7 @@ bool take_turn(const Client& client, Json& request, const std::string& prompt) {
       return is_whole;
     } catch (const DaemonError& error) {
       transcript.end_line();
-      if (error.code != "model_loading") throw;
+      if (error.code != "model_loading" && error.code != "model_recovering") throw;
     }
     if (!has_waited) aside("[waiting for the model to load]\n");
     if (!sleep_for(kRetryDelay)) return false;

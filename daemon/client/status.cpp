@@ -85,11 +85,11 @@ std::string busy_bar(double share) {
 
 std::string describe_dies(const Json& status, const Earlier* earlier) {
   const auto row = [](const auto&... cells) {
-    return fmt::format("{:>3} {:4} {:12} {:>7} {:9} {:6} {:>6} {:>7} {:>{}} {}\n", cells...);
+    return fmt::format("{:>3} {:4} {:12} {:>7} {:10} {:6} {:>6} {:>4} {:>7} {:>{}} {}\n", cells...);
   };
   const int busy_width = earlier != nullptr ? kBarCells + 5 : 9;
-  std::string out = row("DIE", "SLOT", "ADDRESS", "PID", "STATE", "LAYERS", "MIB", "SWAPS", "BUSY",
-                        busy_width, "MODEL");
+  std::string out = row("DIE", "SLOT", "ADDRESS", "PID", "STATE", "LAYERS", "MIB", "TEMP", "SWAPS",
+                        "BUSY", busy_width, "MODEL");
   for (const Json& die : status.at("dies")) {
     const Json& layers = die.at("layers");
     const std::string busy =
@@ -97,10 +97,17 @@ std::string describe_dies(const Json& status, const Earlier* earlier) {
             ? busy_bar(std::min(earlier->rate("dies", "index", die, "busy_seconds"), 1.0))
             : fmt::format("{:.1f} s", die.value("busy_seconds", 0.0));
     out += row(text(die, "index"), die.at("index") == status.at("slot").at("holder") ? "<==" : "",
-               text(die, "address"), text(die, "pid"), text(die, "state"),
+               text(die, "address"), text(die, "pid"),
+               die.at("slowed") == true ? "slowed" : text(die, "state"),
                layers.empty() ? "-" : layers.front().dump() + "-" + layers.back().dump(),
-               std::lround(die.value("allocated_bytes", 0.0) / kMib), text(die, "swaps"), busy,
-               busy_width, text(die, "model"));
+               std::lround(die.value("allocated_bytes", 0.0) / kMib),
+               die.at("temperature_c").is_null() ? "-" : text(die, "temperature_c") + "C",
+               text(die, "swaps"), busy, busy_width, text(die, "model"));
+  }
+  for (const Json& die : status.at("dies")) {
+    if (die.at("xid").is_null()) continue;
+    out += fmt::format("Die {} ({}) has reported Xid {}\n", text(die, "index"),
+                       text(die, "address"), text(die, "xid"));
   }
   for (const Json& die : status.at("unusable_dies")) {
     out +=

@@ -62,6 +62,27 @@ class Section {
     target = static_cast<float>(value);
   }
 
+  void flag(std::string_view key, bool& target) {
+    const toml::node* node = find(key);
+    if (node == nullptr) return;
+    if (!node->is_boolean()) reject(key, "must be true or false, without quotes");
+    target = node->as_boolean()->get();
+  }
+
+  void clocks(std::string_view key, std::vector<std::uint32_t>& target) {
+    const toml::node* node = find(key);
+    if (node == nullptr) return;
+    const toml::array* pair = node->as_array();
+    const auto is_clock = [](const toml::node& entry) {
+      return entry.is_integer() && entry.value_or(0U) > 0;
+    };
+    if (pair == nullptr || pair->size() != 2 ||
+        !std::all_of(pair->begin(), pair->end(), is_clock)) {
+      reject(key, "must be the memory's and the core's clock in MHz, as [2505, 875]");
+    }
+    for (const toml::node& entry : *pair) target.push_back(entry.value_or(0U));
+  }
+
   // Whole numbers count as text too.
   void list(std::string_view key, std::vector<std::string>& target) {
     const toml::node* node = find(key);
@@ -116,6 +137,11 @@ void read_rig(Section section, launch::RigOptions& rig) {
   section.text("backend", rig.backend, {"auto", "cuda", "cpu"});
   section.text("overlap", rig.overlap, {"auto", "on", "off"});
   section.count("die_timeout", rig.die_timeout_s, 1, 3600);
+  section.count("temp_slow", rig.temp_slow_c, 30, 120);
+  section.count("temp_stop", rig.temp_stop_c, 30, 120);
+  section.clocks("gpu_clocks", rig.gpu_clocks);
+  section.count("gpu_power_limit", rig.gpu_power_limit_w, 1, 1000);
+  section.flag("gpu_persistence", rig.gpu_persistence);
   section.count("threads", rig.threads, 1, 256);
   section.reject_other_keys("of [rig]");
 }

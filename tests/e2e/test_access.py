@@ -63,6 +63,7 @@ def test_the_group_may_ask_but_neither_control_nor_read_files(model, open_folder
         assert curl(TEXT, {"prompt": "x"}) == curl("/status") == 200
         assert curl("/control/load", {"model": str(second)}) == 403
         assert curl("/control/unload", {"model": "first"}) == 403
+        assert curl("/control/die", {"index": 0, "enabled": False}) == 403
 
         hi = {"messages": user_turn("Hi")}
         assert curl(CHAT, {**hi, "model": str(second)}) == 200

@@ -40,6 +40,8 @@ def test_spellings_give_the_same_settings(content, tmp_path):
     assert check(tmp_path, content).splitlines() == [
         "socket ~/run/diemux.sock",
         "rig sim, backend auto, overlap auto",
+        "die_timeout 30, temp_slow 85, temp_stop 90",
+        "gpu_clocks [], gpu_power_limit off, gpu_persistence false",
         "folder ~/modèles",
         "model 模型: ~/modèles/模型-00001-of-00002.gguf, dies auto, "
         "die_ids [0,04:00.0], ctx 4096, kv f16",
@@ -64,6 +66,9 @@ def test_spellings_give_the_same_settings(content, tmp_path):
             ":1: `api_key_file` cannot be used: cannot read ~/keys",
         ),
         ('listen = "localhost:80800"\n' + SAMPLE, ":1: `listen` must be HOST:PORT"),
+        ("[rig]\ngpu_clocks = [875]\n", ":2: `gpu_clocks` must be the memory's and the core's"),
+        ("[rig]\ngpu_clocks = [2505, -875]\n", ":2: `gpu_clocks` must be"),
+        ('[rig]\ngpu_persistence = "yes"\n', ":2: `gpu_persistence` must be true or false"),
         (SAMPLE.encode("utf-16"), "save it as UTF-8"),
         (SAMPLE.encode("latin-1", "replace"), "~/diemux.toml:2:"),
     ],
@@ -78,6 +83,15 @@ def test_flags_override_the_file(tmp_path):
     assert "rig auto" in printed
     assert re.findall(r"model (\S+):", printed) == ["b:Q4_0"]
     assert "need --model" in check(tmp_path, SAMPLE, "--ctx", 8, expect=2)
+
+
+def test_a_flag_that_repeats_a_default_still_overrides(tmp_path):
+    keys = "die_timeout = 60\ntemp_slow = 70\ntemp_stop = 80\ngpu_clocks = [2505, 875]\n"
+    content = SAMPLE.replace("[rig]", f"[rig]\n{keys}gpu_power_limit = 120\ngpu_persistence = true")
+    assert check(tmp_path, content, "--temp-stop", 90).splitlines()[2:4] == [
+        "die_timeout 60, temp_slow 70, temp_stop 90",
+        "gpu_clocks [2505,875], gpu_power_limit 120, gpu_persistence true",
+    ]
 
 
 def test_the_manuals_example_is_valid(tmp_path):

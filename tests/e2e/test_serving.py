@@ -100,9 +100,12 @@ def test_a_long_load_shows_progress_and_can_be_cancelled(tmp_path):
 
 def test_promtool_accepts_the_metrics_and_top_shows_the_dies(model):
     promtool = program("usr/bin/promtool", "promtool", "prometheus", alone=True)
-    with Daemon("--model", model, "--dies", 2, "--name", 'a "b" \\') as daemon:
+    # Die 1 stays at 60 degrees.
+    heat = ("--sim-fault", "heat:1:1000", "--temp-slow", 55)
+    with Daemon("--model", model, "--dies", 2, "--name", 'a "b" \\', *heat) as daemon:
         for _ in range(2):
             daemon.ask("Hi")
+        wait_for(lambda: daemon.status()["dies"][1]["slowed"], "the die to be slowed")
         with daemon.open("/metrics") as response:
             metrics = response.read()
         top = daemon.command("top", "--frames", 1, "--interval", 0.05).stdout
@@ -116,7 +119,9 @@ def test_promtool_accepts_the_metrics_and_top_shows_the_dies(model):
     assert values("cached_tokens_total")[0] == values("prompt_tokens_total")[0] / 2 - 1
     assert values("swaps_total")[0] >= 15
     assert [value > 0 for value in values("die_busy_seconds_total")] == [True, True]
-    assert re.findall(r"ready +(\d-\d) .* \d+%", top) == ["0-0", "1-1"]
+    assert (values("die_temperature_celsius"), values("die_slowed")) == ([60], [1])
+    rows = re.findall(r"(\w+) +(\d-\d) +\d+ +(\S+) .* \d+%", top)
+    assert rows == [("ready", "0-0", "-"), ("slowed", "1-1", "60C")]
     assert top.count("<==") == 1
 
 
