@@ -87,9 +87,10 @@ int run_gate(const GateOptions& options, const Gate& gate) {
 std::vector<std::uint32_t> find_dies(const pipeline::RigInfo& rig,
                                      const std::vector<std::string>& names) {
   std::vector<std::uint32_t> indices;
-  for (const auto& die : launch::plan_request(rig, {.die_ids = names}).dies) {
-    indices.push_back(die.id);
+  for (const pipeline::RigDie& die : names.empty() ? rig.dies : launch::named_dies(rig, names)) {
+    if (!names.empty() || !rig.unusable.contains(die.index)) indices.push_back(die.index);
   }
+  if (indices.empty()) throw launch::OptionError("every die is disabled; name those to test");
   return indices;
 }
 

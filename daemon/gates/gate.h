@@ -39,7 +39,7 @@ struct Gate {
 // Returns the exit code. Throws launch::OptionError for wrong usage.
 int run_gate(const GateOptions& options, const Gate& gate);
 
-// The indices of the named dies, in that order, or of all that may be used if none is named.
+// The indices of the named dies, in that order, or else of all that are not disabled.
 std::vector<std::uint32_t> find_dies(const pipeline::RigInfo& rig,
                                      const std::vector<std::string>& names);
 

@@ -27,8 +27,9 @@ void Outcome::end(Result how, std::string_view why, std::string_view what_to_try
 std::string Outcome::as_text() const {
   const char* label = result == Result::kPass ? "PASS" : result == Result::kSkip ? "SKIP" : "FAIL";
   const std::string next = protocol::get_text(advice);
-  return fmt::format("[{}] {}{}{}", label, protocol::get_text(summary),
-                     next.empty() ? "" : ". Next: ", next);
+  std::string why = protocol::get_text(summary);
+  if (why.ends_with('.')) why.pop_back();
+  return fmt::format("[{}] {}{}{}", label, why, next.empty() ? "" : ". Next: ", next);
 }
 
 std::string Outcome::as_json() const {

@@ -113,8 +113,9 @@ int selftest(const SelftestOptions& options) {
   const Cases cases = chosen_cases(options.only);
   const auto check = [&](pipeline::Rig& rig, Transcript& transcript, Outcome& outcome) {
     std::vector<std::uint32_t> dies = find_dies(rig.info(), options.gate.dies);
-    // Dies that are no GPUs of their own are all alike.
-    if (options.gate.dies.empty() && !has_real_gpus(rig.info())) dies.resize(1);
+    // Dies that are no GPUs of their own are all alike, and the older module allows only one.
+    const bool one_will_do = !has_real_gpus(rig.info()) || !rig.info().die_limit_reason.empty();
+    if (options.gate.dies.empty() && one_will_do) dies.resize(1);
     Selftest selftest(options.gate, cases, rig, transcript);
     for (const std::uint32_t die : dies) selftest.test(die);
     selftest.conclude(dies, outcome);

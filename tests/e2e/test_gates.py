@@ -124,6 +124,14 @@ def test_selftest_goes_on_after_a_die_fails():
     assert result.stdout.count("1 MiB held 16 patterns") == 2
 
 
+def test_selftest_leaves_a_disabled_die_alone_unless_it_is_named(tmp_path):
+    (tmp_path / "disabled-dies").write_text("diemux-rig-state 1\naddresses=0000:03:00.0\n")
+    command = ["selftest", *SIM, "--only", "hand_off", "--pattern-mib", 1]
+    env = {"DIEMUX_STATE_DIR": str(tmp_path)}
+    assert last_line(diemux(*command, env=env)).startswith("[PASS] die 1 ")
+    assert last_line(diemux(*command, "--die-ids", 0, env=env)).startswith("[PASS] die 0 ")
+
+
 @needs_no_gpu
 class TestOnTheEmulatedDriver:
     def run(self, *arguments, expect=0, **env):
