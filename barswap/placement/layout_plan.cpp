@@ -123,6 +123,20 @@ void check_request(const Board& board, const MemoryMap& map, const LayoutRequest
   if (request.low_range) check_requested(map, "low range", *request.low_range, kLowSpace, kMiB);
 }
 
+[[noreturn]] void throw_no_slot(const MemoryMap& map, const LayoutRequest& request) {
+  const std::string problem = fmt::format("no root window has a free, aligned {} above 4 GiB",
+                                          size_text(slot_at(0, request, 1).size()));
+  // Widening would not help a window that is large enough.
+  const std::optional<Range> taken = find_slot(map.root_windows, request, 1);
+  for (const Claim& claim : map.claims) {
+    if (!taken || !claim.range.overlaps(*taken)) continue;
+    throw LayoutError(
+        fmt::format("{}: {} ({}) is in the way", problem, claim.owner, to_text(claim.range)),
+        "Take that device out or turn it off in the firmware's set-up, or try `--layout shrink`");
+  }
+  throw LayoutError(problem, kWidenRemedy);
+}
+
 [[noreturn]] void throw_nothing_fits(const LayoutPlan& plan, const char* remedy) {
   std::vector<std::string> reasons;
   for (const LeftOutCard& left : plan.left_out) {
@@ -138,11 +152,7 @@ void check_request(const Board& board, const MemoryMap& map, const LayoutRequest
 LayoutPlan plan_layout(const Board& board, const MemoryMap& map, const LayoutRequest& request) {
   check_request(board, map, request);
   const std::vector<Range> free = map.free_ranges();
-  if (!find_slot(free, request, 1)) {
-    throw LayoutError(fmt::format("no root window has a free, aligned {} above 4 GiB",
-                                  size_text(slot_at(0, request, 1).size())),
-                      kWidenRemedy);
-  }
+  if (!find_slot(free, request, 1)) throw_no_slot(map, request);
   LayoutPlan plan{.layout = request.layout};
   const char* remedy = "Give a card a root port to itself, and check its power";
   for (std::uint32_t card = 0; card < board.card_count(); ++card) {

@@ -114,6 +114,11 @@ TEST(Placement, ASmallOrHiddenRootWindowNamesItsRemedy) {
   EXPECT_THAT([] { plan({}, "00000000-00000000 : PCI Bus 0000:00"); }, refused("Run as root"));
 }
 
+TEST(Placement, ADeviceInTheOnlySlotIsNamed) {
+  const char* iomem = "c00000000-fffffffff : PCI Bus 0000:00\n  c00000000-c00003fff : 0000:00:19.0";
+  EXPECT_THAT([&] { plan({}, iomem); }, refused("0000:00:19.0 (0xc00000000-0xc00003fff) is in"));
+}
+
 TEST(Placement, ACardThatSharesItsPortIsLeftAlone) {
   std::vector<PciDevice> devices = k80_devices(2);
   devices.push_back({.address = "0000:02:11.0", .device_class = 0x0200, .parent = 1});
