@@ -71,7 +71,7 @@ void find_boot_hazards(LiveFacts& facts) {
   }
 }
 
-LiveFacts live_facts(const Survey& survey) {
+LiveFacts live_facts(const Board& board, const Survey& survey) {
   LiveFacts facts{.bar_swap_installed = KernelModule::find("bar_swap").has_value(),
                   .nvidia_loaded = module_is_loaded("nvidia"),
                   .uvm_loaded = module_is_loaded("nvidia_uvm"),
@@ -85,6 +85,9 @@ LiveFacts live_facts(const Survey& survey) {
     const RigState state;
     facts.unfinished_step = state.unfinished_step();
     facts.overlap_verdict = state.overlap_verdict(rig_fingerprint(survey));
+    facts.vanished_dies = state.vanished_dies(board);
+    facts.remembered_dies_file = state.remembered_dies_file();
+    facts.disabled_dies = state.disabled_dies();
   } catch (const std::runtime_error& error) {
     facts.state_error = error.what();
   }
@@ -99,7 +102,7 @@ Evidence from_this_machine(std::optional<DeviceId> die_id) {
           .module = module,
           .kernel_log = read_kernel_log(),
           .software = live_software(),
-          .live = live_facts(survey_board(board, module))};
+          .live = live_facts(board, survey_board(board, module))};
 }
 
 Evidence from_files(const EvidenceSources& sources) {

@@ -34,6 +34,9 @@ struct LiveFacts {
   std::vector<std::string> nvidia_services;
   std::optional<UnfinishedStep> unfinished_step;
   std::optional<bool> overlap_verdict;
+  std::multiset<std::string> vanished_dies;  // By root port.
+  std::string remembered_dies_file;
+  std::set<std::string> disabled_dies;
   std::string state_error;
 };
 

@@ -94,6 +94,24 @@ void check_loaded_driver(const LiveFacts& live, Findings& findings) {
   }
 }
 
+void check_remembered_dies(const LiveFacts& live, Findings& findings) {
+  const std::multiset<std::string>& vanished = live.vanished_dies;
+  for (auto port = vanished.begin(); port != vanished.end(); port = vanished.upper_bound(*port)) {
+    findings.push_back(
+        {kError,
+         fmt::format("the card behind port {} has vanished: {} of its dies are gone, and later "
+                     "dies have new numbers",
+                     printable(*port), vanished.count(*port)),
+         "Power the machine off, and check the card's power cable and riser. If you took it out, "
+         "delete " +
+             live.remembered_dies_file});
+  }
+  for (const std::string& address : live.disabled_dies) {
+    findings.push_back({kInfo, fmt::format("the die at {} is disabled", printable(address)),
+                        fmt::format("To use it, run `diemux die enable {}`", printable(address))});
+  }
+}
+
 void check_saved_state(const Evidence& evidence, Findings& findings) {
   const LiveFacts& live = *evidence.live;
   if (!live.state_error.empty()) {
@@ -118,6 +136,7 @@ void check_saved_state(const Evidence& evidence, Findings& findings) {
 void check_live(const Evidence& evidence, Findings& findings) {
   const LiveFacts& live = *evidence.live;
   check_saved_state(evidence, findings);
+  check_remembered_dies(live, findings);
   if (live.nvidia_loaded && !live.uvm_loaded) {
     findings.push_back(
         {kWarning, "nvidia_uvm is not loaded, so cuInit fails with 999",

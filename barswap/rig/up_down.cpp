@@ -135,6 +135,7 @@ void rig_up(const UpOptions& options) {
         to_text(id)));
   }
   Steps steps({.dry_run = options.dry_run, .refuse_fatal_repeat = !options.retry});
+  if (!options.dry_run) state.remember_dies(board);
   Survey survey = survey_board(board, module);
   const bool all_mapped = std::all_of(survey.dies.begin(), survey.dies.end(),
                                       [](const SurveyedDie& die) { return die.mapped; });

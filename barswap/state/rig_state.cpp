@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <map>
 
 #include "barswap/kernel/text_files.h"
@@ -21,6 +22,7 @@ constexpr std::string_view kHeader = "diemux-rig-state 1";
 constexpr const char* kLayoutFile = "layout";
 constexpr const char* kOverlapFile = "overlap";
 constexpr const char* kDisabledFile = "disabled-dies";
+constexpr const char* kKnownFile = "known-dies";
 constexpr const char* kStepFile = "risky-step";
 
 using Record = std::map<std::string, std::string>;
@@ -67,6 +69,14 @@ void write_record(const fs::path& path, const Record& record) {
     ::unlink(partial.c_str());
     throw std::system_error(error, std::generic_category(), "cannot save " + path.string());
   }
+}
+
+std::multiset<std::string> ports_of_dies(const Board& board) {
+  std::multiset<std::string> ports;
+  for (const Die& die : board.dies) {
+    ports.insert(board.devices[board.root_port_of(die.device)].address);
+  }
+  return ports;
 }
 
 std::string boot_id() {
@@ -129,6 +139,25 @@ std::set<std::string> RigState::disabled_dies() const {
 void RigState::save_disabled_dies(const std::set<std::string>& addresses) const {
   write_record(directory_ / kDisabledFile,
                {{"addresses", fmt::format("{}", fmt::join(addresses, ","))}});
+}
+
+fs::path RigState::remembered_dies_file() const {
+  return directory_ / kKnownFile;
+}
+
+void RigState::remember_dies(const Board& board) const {
+  std::multiset<std::string> ports = ports_of_dies(board);
+  ports.merge(vanished_dies(board));
+  write_record(remembered_dies_file(), {{"ports", fmt::format("{}", fmt::join(ports, ","))}});
+}
+
+std::multiset<std::string> RigState::vanished_dies(const Board& board) const {
+  Record record = read_record(remembered_dies_file()).value_or(Record());
+  std::multiset<std::string> known;
+  for (const std::string_view port : split(record["ports"], ',')) known.emplace(port);
+  std::multiset<std::string> vanished;
+  std::ranges::set_difference(known, ports_of_dies(board), std::inserter(vanished, vanished.end()));
+  return vanished;
 }
 
 std::optional<UnfinishedStep> RigState::unfinished_step() const {

@@ -15,6 +15,8 @@
 
 namespace diemux::barswap {
 
+struct Board;
+
 // The arguments of the last `rig up` that succeeded, as they were given. Empty means the default.
 struct LayoutChoice {
   std::string layout;  // "swap" or "shrink"
@@ -47,6 +49,13 @@ class RigState {
   // The PCI addresses of the dies that `diemux die disable` has taken out of use.
   std::set<std::string> disabled_dies() const;
   void save_disabled_dies(const std::set<std::string>& addresses) const;
+
+  // Dies are counted by root port, since a card that is lost shifts the addresses after it.
+  // Remembering never forgets a die, so that a later bring-up cannot hide the loss.
+  void remember_dies(const Board& board) const;
+  // The root port of each remembered die that the board lacks.
+  std::multiset<std::string> vanished_dies(const Board& board) const;
+  std::filesystem::path remembered_dies_file() const;
 
   std::optional<UnfinishedStep> unfinished_step() const;
 

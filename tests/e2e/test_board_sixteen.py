@@ -16,6 +16,13 @@ def test_sixteen_dies_share_the_slot():
         guest.run("diemux rig down")
         assert guest.pci_state() == at_boot
 
+        # The last card goes, and a later bring-up does not hide that.
+        guest.run("echo 1 >/sys/bus/pci/devices/0000:00:09.0/remove")
+        assert "14 of 14 dies" in guest.run(UP).stdout
+        report = guest.run("diemux doctor", expect=1).stdout
+        assert report.count("has vanished") == 1
+        assert "port 0000:00:09.0 has vanished: 2 of its dies" in report
+
 
 def large_bar(guest, address, index):
     line = guest.read(f"/sys/bus/pci/devices/{address}/resource").splitlines()[index]
