@@ -31,6 +31,7 @@ foreach(layer barswap kernels model daemon)
   diemux_add_folders(${layer})
 endforeach()
 add_subdirectory(daemon/cli)
+include(scripts/packaging/install.cmake)
 
 if(DIEMUX_TESTS)
   enable_testing()
