@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -14,6 +15,10 @@ namespace {
 
 constexpr std::size_t kMaxStopStrings = 64;
 constexpr std::size_t kMaxStopBytes = 1024;
+// Real text has about four bytes a token.
+constexpr std::size_t kMaxTextBytesPerToken = 32;
+// This much is tokenized whatever the context, so that a refusal can give the count.
+constexpr std::size_t kLeastTextLimit = 1 << 20;
 // Dividing by less could overflow a logit, and such a temperature is greedy in effect.
 constexpr float kLeastTemperature = 1e-5F;
 
@@ -98,18 +103,47 @@ Delivery read_delivery(const Fields& body, Route route) {
   return delivery;
 }
 
+const char* prompt_field(Route route) {
+  return route == Route::kChat ? "messages" : "prompt";
+}
+
+// Clients recognise these words, and shorten their history.
+[[noreturn]] void reject_length(Route route, std::uint32_t context, const std::string& size) {
+  throw Error(400,
+              fmt::format("This model's maximum context length is {} tokens. However, your {} "
+                          "resulted in {}. Shorten the request, or serve with a larger --ctx.",
+                          context, prompt_field(route), size),
+              prompt_field(route), "context_length_exceeded");
+}
+
+// Of a prompt, a message, a part of its content, or a list of these.
+std::size_t text_bytes(const Json& value) {
+  if (value.is_string()) return value.get_ref<const std::string&>().size();
+  if (value.is_object())
+    return text_bytes(Fields(value)[value.contains("text") ? "text" : "content"]);
+  if (!value.is_array()) return 0;
+  std::size_t bytes = 0;
+  for (const Json& item : value) bytes += text_bytes(item);
+  return bytes;
+}
+
+// Tokenizing the largest body takes many seconds and most of a gigabyte.
+void reject_hopeless_size(const Fields& body, Route route, std::uint32_t context) {
+  const Json& prompt = body[prompt_field(route)];
+  if (route == Route::kChat && prompt.size() > context) {
+    reject_length(route, context, fmt::format("{} messages", prompt.size()));
+  }
+  const std::size_t bytes = text_bytes(prompt);
+  if (bytes > std::max(kMaxTextBytesPerToken * context, kLeastTextLimit)) {
+    reject_length(route, context, fmt::format("{} bytes of text", bytes));
+  }
+}
+
 void check_length(const Job& job, std::uint32_t context) {
-  const char* field = job.delivery.route == Route::kChat ? "messages" : "prompt";
   const std::size_t length = job.request.prompt.size();
-  if (length == 0) throw Error(400, "the prompt is empty", field);
-  if (length <= context) return;
-  // Clients recognise these words, and shorten their history.
-  throw Error(
-      400,
-      fmt::format("This model's maximum context length is {} tokens. However, your {} "
-                  "resulted in {} tokens. Shorten the request, or serve with a larger --ctx.",
-                  context, field, length),
-      field, "context_length_exceeded");
+  if (length == 0) throw Error(400, "the prompt is empty", prompt_field(job.delivery.route));
+  if (length > context)
+    reject_length(job.delivery.route, context, fmt::format("{} tokens", length));
 }
 
 void reject_unsupported(const Fields& body, Route route) {
@@ -153,6 +187,7 @@ void read_sampling(const Fields& body, std::uint32_t vocabulary, Job& job) {
 
 Job read_job(Route route, const Fields& body, const ModelTraits& model) {
   reject_unsupported(body, route);
+  reject_hopeless_size(body, route, model.context);
   Job job{.delivery = read_delivery(body, route)};
   job.request.sampling = model.sampling;
   read_sampling(body, model.vocabulary, job);

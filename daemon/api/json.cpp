@@ -29,6 +29,10 @@ class LimitCheck : public nlohmann::json_sax<Json> {
   bool end_object() override { return leave(); }
   bool end_array() override { return leave(); }
   bool key(string_t& /*name*/) override {
+    if (keys_.back() == kWideJsonKeys && ++wide_objects_ > kMaxWideJsonObjects) {
+      throw Error(400, fmt::format("the body has over {} objects of over {} keys",
+                                   kMaxWideJsonObjects, kWideJsonKeys));
+    }
     return within(++keys_.back(), kMaxJsonKeys, "keys in one object");
   }
   bool parse_error(std::size_t position, const std::string& /*token*/,
@@ -54,6 +58,7 @@ class LimitCheck : public nlohmann::json_sax<Json> {
   }
 
   std::size_t values_ = 0;
+  std::size_t wide_objects_ = 0;
   std::vector<std::size_t> keys_;  // For each level.
 };
 

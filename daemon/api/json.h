@@ -14,6 +14,8 @@ using Json = nlohmann::ordered_json;
 
 inline constexpr std::size_t kMaxJsonDepth = 64;
 inline constexpr std::size_t kMaxJsonKeys = 4096;  // Of one object.
+inline constexpr std::size_t kWideJsonKeys = 256;  // An object with more is wide.
+inline constexpr std::size_t kMaxWideJsonObjects = 16;
 inline constexpr std::size_t kMaxJsonValues = 2'000'000;
 
 // Throws Error unless the body is one JSON object within those limits.

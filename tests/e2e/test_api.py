@@ -263,7 +263,7 @@ def test_a_prompt_one_token_over_the_context(daemon):
     assert daemon.status()["models"][0]["prefill_rows"] == rows
 
 
-IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "A" * 2**21}}]}]
 BAD_REQUESTS = [
     (b"", "not valid JSON"),
     (b'{"messages": "\xff"}', "not valid JSON"),
@@ -271,6 +271,10 @@ BAD_REQUESTS = [
     (b"[" * 100_000, "levels of nesting"),
     ({str(key): 0 for key in range(5000)}, "keys in one object"),
     (b"[" + b"0," * 2_000_000 + b"0]", "2000000 values"),
+    ({"user": [dict.fromkeys(range(257))] * 17}, "16 objects of over 256 keys"),
+    ({"messages": user_turn("x" * 2**19) * 3}, "1572864 bytes of text"),
+    ({"messages": user_turn([{"type": "text", "text": "x" * 2**21}])}, "2097152 bytes of text"),
+    ({"messages": HI * (CONTEXT + 1)}, "1025 messages"),
     ({"messages": None}, "messages"),
     ({"messages": IMAGE}, "image"),
     ({"temperature": 3}, "`temperature` must be a number from 0 to 2"),
