@@ -133,7 +133,7 @@ enum class ExpertUse : std::uint32_t {
 
 struct MatvecArgs {
   Segment segments[kMaxSegments];
-  const std::uint32_t* row_count;
+  const std::uint32_t* row_count;   // Null for one row that is computed whatever the step holds.
   const std::uint32_t* input_rows;  // Null if row i reads input row i.
   const float* input;
   const float* norm;
@@ -147,6 +147,13 @@ struct MatvecArgs {
   std::uint32_t input_warps;   // That share one input row's columns.
   std::uint32_t warp_groups;   // Each one's share.
   std::uint32_t panel_groups;  // How much of its share a warp can keep in shared memory.
+};
+
+// Routers and gates are small F32 matrices beside quantized ones. For one row, a launch of their
+// own would cost more than their work, so they ride along: a block for each of their tiles.
+struct MatvecPairArgs {
+  MatvecArgs carrier;
+  MatvecArgs rider;
 };
 
 inline constexpr std::uint32_t kMatmulThreads = 128;  // And weight rows per block.

@@ -157,9 +157,11 @@ CUDA_KERNEL_NODE_PARAMS Context::resolve(const Lease& lease, const Launch& launc
     driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(lease, &per_multiprocessor, function,
                                                        static_cast<int>(launch.threads),
                                                        launch.shared_bytes);
-    const std::uint32_t resident = std::max(1U, per_multiprocessor * multiprocessors_);
+    const std::uint32_t resident =
+        std::max(per_multiprocessor * multiprocessors_, launch.rider_blocks + 1) -
+        launch.rider_blocks;
     // The fewest blocks that take no more rounds, so that all finish together.
-    grid.x = blocks_for(grid.x, blocks_for(grid.x, resident));
+    grid.x = blocks_for(grid.x, blocks_for(grid.x, resident)) + launch.rider_blocks;
   }
   argument = const_cast<std::byte*>(launch.argument);
   return {function,  grid.x, grid.y, grid.z, launch.threads, 1, 1, launch.shared_bytes,

@@ -17,7 +17,9 @@ constexpr std::uint32_t kDynamicSharedBytes = 46 << 10;
 // Beyond this, shared memory would limit how many warps a multiprocessor holds.
 constexpr std::uint32_t kWarpPanelBytes = 4608;
 // Columns are shared out until a launch has about this many warps.
-constexpr std::uint32_t kWantedWarps = 4096;
+constexpr std::uint32_t kWantedWarps = 2048;
+// Enough for the largest router and a shared expert's gate.
+constexpr std::uint32_t kMostRiderTiles = kRouteMaxExperts / kPackedRows + 1;
 
 struct Product {
   TensorId weight;
@@ -87,47 +89,90 @@ std::vector<Group> group_by_type(const Placement& placement, RowKind kind,
 
 // How warps share the columns sets the order of the sums, so it depends on shapes alone: never on
 // the batch or the GPU.
-void share_columns(MatvecArgs& args) {
-  const std::uint32_t groups = blocks_for(args.units, kGroupUnits);
-  const bool sums_experts = args.expert_use == ExpertUse::kSum;
-  std::uint32_t warps = kMatvecMaxWarps / std::max(args.experts_used, 1U);
-  if (!sums_experts) {
-    const std::uint32_t blocks = args.item_count * std::max(args.experts_used, 1U);
-    const std::uint32_t to_stay_staged =
-        blocks_for(groups, kWarpPanelBytes / (4 * kGroupUnits * kStagedUnitFloats));
-    warps = std::clamp(std::max(std::bit_floor(kWantedWarps / blocks), to_stay_staged),
-                       kMatvecMinWarps, kMatvecMaxWarps);
-  }
-  args.warp_groups = blocks_for(groups, warps);
-  args.input_warps =
-      std::max(blocks_for(groups, args.warp_groups), sums_experts ? 1 : kMatvecMinWarps);
+std::uint32_t wanted_input_warps(const MatvecArgs& args) {
+  const std::uint32_t experts = std::max(args.experts_used, 1U);
+  if (args.expert_use == ExpertUse::kSum) return kMatvecMaxWarps / experts;
+  const std::uint32_t to_stay_staged = blocks_for(
+      blocks_for(args.units, kGroupUnits), kWarpPanelBytes / (4 * kGroupUnits * kStagedUnitFloats));
+  const std::uint32_t to_fill = std::bit_floor(kWantedWarps / (args.item_count * experts));
+  return std::clamp(std::max(to_fill, to_stay_staged), kMatvecMinWarps, kMatvecMaxWarps);
 }
 
-// `args` gives the inputs; the rest is filled in here.
-Launch matvec(const Group& group, MatvecArgs args, std::uint32_t batch, std::uint32_t block_rows) {
+// A decode product's arguments, and the block that they need.
+struct Matvec {
+  MatvecArgs args;
+  std::uint32_t batch;
+  std::uint32_t warps;
+  std::uint32_t shared_bytes;
+};
+
+// `args` gives the inputs; the rest is filled in here. A rider has its carrier's blocks.
+Matvec shape_matvec(const Group& group, MatvecArgs args, std::uint32_t batch,
+                    const Matvec* carrier = nullptr) {
   args.units = group.units();
   args.expert_bytes = matrix_bytes(group.matrix);
   args.item_count = group.place(args.segments, kPackedRows);
-  share_columns(args);
-  const std::uint32_t inputs = args.expert_use == ExpertUse::kSum ? args.experts_used : 1;
-  const std::uint32_t warps = std::max(inputs * args.input_warps, kMatvecMinWarps);
+  const bool sums_experts = args.expert_use == ExpertUse::kSum;
+  const std::uint32_t groups = blocks_for(args.units, kGroupUnits);
+  args.warp_groups =
+      carrier != nullptr ? carrier->args.warp_groups : blocks_for(groups, wanted_input_warps(args));
+  args.input_warps =
+      std::max(blocks_for(groups, args.warp_groups), sums_experts ? 1 : kMatvecMinWarps);
+  const std::uint32_t warps =
+      std::max((sums_experts ? args.experts_used : 1) * args.input_warps, kMatvecMinWarps);
 
   const std::uint32_t sums_bytes = 4 * batch * (warps * kWarpLanes + kMatvecMaxWarps);
   const std::uint32_t group_bytes = 4 * batch * kGroupUnits * kStagedUnitFloats;
   const std::uint32_t room = std::min((kDynamicSharedBytes - sums_bytes) / warps, kWarpPanelBytes);
   args.panel_groups =
       args.warp_groups * group_bytes <= room ? args.warp_groups : kMatvecMaxBatch / batch;
+  return {args, batch, warps, sums_bytes + warps * args.panel_groups * group_bytes};
+}
 
-  Launch launch(weight_kernel("matvec" + std::to_string(batch), group.matrix.type),
-                {args.item_count, block_rows}, warps * kWarpLanes, args);
-  launch.shared_bytes = sums_bytes + warps * args.panel_groups * group_bytes;
+template <typename Args>
+Launch persistent(KernelName kernel, const Matvec& shape, std::uint32_t rows, const Args& args) {
+  Launch launch(std::move(kernel), {shape.args.item_count, blocks_for(rows, shape.batch)},
+                shape.warps * kWarpLanes, args);
+  launch.shared_bytes = shape.shared_bytes;
   launch.is_persistent = true;
   return launch;
 }
 
-Launch batched_matvec(const Group& group, const MatvecArgs& args, std::uint32_t rows) {
+Launch matvec(const Group& group, const Matvec& shape, std::uint32_t rows) {
+  return persistent(weight_kernel("matvec" + std::to_string(shape.batch), group.matrix.type), shape,
+                    rows, shape.args);
+}
+
+Launch matvec(const Group& group, const MatvecArgs& args, std::uint32_t batch, std::uint32_t rows) {
+  return matvec(group, shape_matvec(group, args, batch), rows);
+}
+
+bool can_ride(const Group& group) {
+  std::uint32_t tiles = 0;
+  for (const Segment& segment : group.segments) tiles += blocks_for(segment.rows, kPackedRows);
+  return group.matrix.type == QuantType::kF32 && !group.waits_for_gate && tiles <= kMostRiderTiles;
+}
+
+std::vector<Launch> decode_groups(std::vector<Group> groups, const MatvecArgs& input,
+                                  std::uint32_t rows) {
   const std::uint32_t batch = std::min(rows, kMatvecMaxBatch);
-  return matvec(group, args, batch, blocks_for(rows, batch));
+  std::vector<Launch> launches;
+  const auto rider = std::find_if(groups.begin(), groups.end(), can_ride);
+  if (rider != groups.end() && groups.size() > 1 && !groups[1].waits_for_gate) {
+    std::rotate(groups.begin(), rider, rider + 1);
+    const Matvec carrying = shape_matvec(groups[1], input, batch);
+    const Matvec riding = shape_matvec(groups[0], input, batch, &carrying);
+    if (rows == 1) {
+      launches.push_back(persistent(weight_kernel("matvec_pair", groups[1].matrix.type), carrying,
+                                    rows, MatvecPairArgs{carrying.args, riding.args}));
+      launches.back().rider_blocks = riding.args.item_count;
+    } else {
+      launches = {matvec(groups[0], riding, rows), matvec(groups[1], carrying, rows)};
+    }
+    groups.erase(groups.begin(), groups.begin() + 2);
+  }
+  for (const Group& group : groups) launches.push_back(matvec(group, input, batch, rows));
+  return launches;
 }
 
 // Both tile sizes give the same bits, so the choice may depend on the GPU.
@@ -182,15 +227,13 @@ std::vector<Launch> lower_products(const Placement& placement, Bucket bucket,
     products.back().segment.sigmoid_scale = placement.buffer(projection.sigmoid_scale);
   }
   const std::vector<Group> groups = group_by_type(placement, bucket.kind, products);
-  std::vector<Launch> launches;
   if (bucket.kind == RowKind::kDecode) {
-    const MatvecArgs input =
+    MatvecArgs input =
         decode_input(placement, placement.buffer(project.input), project.norm, project.epsilon);
-    for (const Group& group : groups) {
-      launches.push_back(batched_matvec(group, input, bucket.max_rows));
-    }
-    return launches;
+    if (bucket.max_rows == 1) input.row_count = nullptr;
+    return decode_groups(groups, input, bucket.max_rows);
   }
+  std::vector<Launch> launches;
   const MatmulArgs input =
       prefill_input(placement, bucket, project.input, project.norm, project.epsilon, launches);
   for (const Group& group : groups) {
@@ -274,7 +317,7 @@ std::vector<Launch> lower_products(const Placement& placement, Bucket bucket,
       decode_input(placement, placement.buffer(kResidual), predict.norm, predict.epsilon);
   args.row_count = &placement.scratch<Step>(kStep)->control.output_count;
   args.input_rows = placement.scratch<std::uint32_t>(kOutputRows);
-  if (bucket.kind == RowKind::kDecode) return {batched_matvec(group, args, bucket.max_rows)};
+  if (bucket.kind == RowKind::kDecode) return decode_groups({group}, args, bucket.max_rows);
   return {
       matvec(group, args, 1, std::min(bucket.max_rows, placement.program.capacity.step_outputs))};
 }

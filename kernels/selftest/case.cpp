@@ -118,8 +118,10 @@ Case weight_case(const QuantInfo& info) {
   b.embed(info.type);
   const Projection gate = b.into(hidden, info.type);
   const Projection scale = b.into(1, info.type);
+  const Projection rider = b.into(64, QuantType::kF32);
   b.project_normed(
-      {scale, gate, {b.matrix(info.type, width, hidden), gate.output, Combine::kGate}});
+      {scale, rider, gate, {b.matrix(info.type, width, hidden), gate.output, Combine::kGate}});
+  b.project(rider.output, {b.matrix(QuantType::kF32, 64, width), kResidual, Combine::kAdd});
   b.project(gate.output, {b.matrix(info.type, hidden, width), kResidual, Combine::kAdd,
                           b.vector(width, {0, 0.3F}), scale.output});
   return with_scripts(fmt::format("weights_{}", info.name), {b.predict(info.type)}, 70);

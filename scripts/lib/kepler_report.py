@@ -36,9 +36,11 @@ class Kernel:
     def body(self, loop: range) -> list[str]:
         return self.opcodes[loop.start : loop.stop]
 
-    def smallest_loop(self, fmas: int) -> range:
-        """The innermost loop that holds at least this many FMAs."""
-        return min((x for x in self.loops if self.body(x).count("FFMA") >= fmas), key=len)
+    def inner_loop(self, fmas: int) -> range:
+        """The longest of the innermost loops that hold at least this many FMAs."""
+        loops = [x for x in self.loops if self.body(x).count("FFMA") >= fmas]
+        inner = [x for x in loops if not any(y != x and y.start in x and y[-1] in x for y in loops)]
+        return max(inner, key=len)
 
     def uses_local_memory(self) -> bool:
         return self.frame_bytes > 0 or not {"LDL", "STL"}.isdisjoint(self.opcodes)
@@ -72,7 +74,7 @@ def weight(opcode: str) -> int:
 
 
 def judge_decode(kernel: Kernel, batch: int, quant: str) -> tuple[str, bool]:
-    body = kernel.body(kernel.smallest_loop(WEIGHTS_PER_PASS * batch))
+    body = kernel.body(kernel.inner_loop(WEIGHTS_PER_PASS * batch))
     weighted = sum(map(weight, body)) / WEIGHTS_PER_PASS
     text = (
         f"per weight: {len(body) / WEIGHTS_PER_PASS:.2f} plain, {weighted:.2f} weighted, "
@@ -84,7 +86,7 @@ def judge_decode(kernel: Kernel, batch: int, quant: str) -> tuple[str, bool]:
 
 
 def judge_prefill(kernel: Kernel) -> tuple[str, bool]:
-    inner = kernel.smallest_loop(64)
+    inner = kernel.inner_loop(64)
     fmas = kernel.body(inner).count("FFMA")
     outer = min((x for x in kernel.loops if x.start < inner.start < x.stop), key=len)
     per_unit = len(outer) + len(inner) * (FMAS_PER_UNIT // fmas - 1)
@@ -93,8 +95,8 @@ def judge_prefill(kernel: Kernel) -> tuple[str, bool]:
 
 
 def judge(kernel: Kernel) -> tuple[str, bool]:
-    if found := re.fullmatch(r"matvec(\d)_(\w+)", kernel.name):
-        return judge_decode(kernel, int(found[1]), found[2])
+    if found := re.fullmatch(r"matvec(?:(\d)|_pair)_(\w+)", kernel.name):
+        return judge_decode(kernel, int(found[1] or 1), found[2])
     if kernel.name.startswith("matmul_wide_"):
         return judge_prefill(kernel)
     return "", True

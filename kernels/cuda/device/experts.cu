@@ -4,9 +4,23 @@
 
 namespace diemux::kernels::cuda {
 
-// A block for each row, and a thread for each expert, which counts those that beat it.
+// How many of `keys` beat the one at `place`, which is above 0. The earlier of two equals wins.
+DEVICE u32 rank_among(const u32* keys, u32 count, u32 place) {
+  const u32 key = keys[place];
+  u32 rank = 0;
+  UNROLL_BY(4)
+  for (u32 first = 0; first < count; first += 4) {
+    const Word4 others = view<Word4>(keys + first);
+    UNROLL
+    for (u32 j = 0; j < 4; ++j) rank += others[j] > key - (first + j < place);
+  }
+  return rank;
+}
+
+// A block for each row, and a thread for each expert. Each warp's best go on to a final.
 KERNEL(choose_experts, RouteArgs, kRouteMaxExperts, 1) {
   SHARED u32 keys[kRouteMaxExperts];
+  SHARED u32 finalists[kRouteMaxExperts];
   SHARED Choice chosen[kRouteMaxUsed];
   const u32 expert = thread_index();
   const float score = expert < args.experts ? args.scores[block_x() * args.experts + expert] : 0;
@@ -15,16 +29,19 @@ KERNEL(choose_experts, RouteArgs, kRouteMaxExperts, 1) {
   // reaches the result.
   const u32 key = expert >= args.experts ? 0 : score != score ? ~0U : order_key(score);
   keys[expert] = key;
+  finalists[expert] = 0;
   sync_block();
 
-  u32 rank = 0;
-  UNROLL_BY(4)
-  for (u32 first = 0; first < block_threads(); first += 4) {
-    const Word4 others = view<Word4>(keys + first);
-    UNROLL
-    for (u32 j = 0; j < 4; ++j) rank += others[j] > key - (first + j < expert);
+  const u32 warp_rank = rank_among(keys + warp_index() * kWarpLanes, kWarpLanes, lane_index());
+  const u32 place = warp_index() * args.used + warp_rank;
+  const bool is_finalist = expert < args.experts && warp_rank < args.used;
+  if (is_finalist) finalists[place] = key;
+  sync_block();
+
+  if (is_finalist) {
+    const u32 rank = rank_among(finalists, block_threads() / kWarpLanes * args.used, place);
+    if (rank < args.used) chosen[rank] = {expert, score};
   }
-  if (expert < args.experts && rank < args.used) chosen[rank] = {expert, score};
   sync_block();
 
   if (warp_index() != 0) return;

@@ -56,6 +56,13 @@ DEVICE u32 blocks_x() {
   return __nvvm_read_ptx_sreg_nctaid_x();
 }
 
+// Keeps the compiler from moving what depends on `value` out of a loop, where it would hold a
+// register throughout.
+DEVICE u32 unhoisted(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 extern __attribute__((shared, aligned(16))) float dynamic_shared_floats[];
 DEVICE float* dynamic_shared() {
   return dynamic_shared_floats;

@@ -129,7 +129,9 @@ DEVICE float sum_octets(const float (&totals)[kLaneRows]) {
 template <typename Format, u32 Batch>
 class Matvec {
  public:
-  DEVICE explicit Matvec(const MatvecArgs& args) : args_(args) {
+  // This is block `block` of the `blocks` that share the product's tiles.
+  DEVICE Matvec(const MatvecArgs& args, u32 block, u32 blocks)
+      : args_(args), block_(block), blocks_(blocks) {
     const u32 share = warp_index() % args.input_warps * args.warp_groups * kGroupUnits;
     first_unit_ = smaller(share, args.units);
     end_unit_ = smaller(share + args.warp_groups * kGroupUnits, args.units);
@@ -139,7 +141,7 @@ class Matvec {
     if (!choose_rows()) return;
     table_ = shared_table<Format>();
     bool is_staged = false;
-    for (u32 item = block_x(); item < args_.item_count; item += blocks_x()) {
+    for (u32 item = block_; item < args_.item_count; item += blocks_) {
       const Segment& segment = args_.segments[segment_of(args_.segments, item)];
       const u32 tile = item - segment.first_item;
       const u8* const first_tiles = segment.tiles;
@@ -178,7 +180,11 @@ class Matvec {
     return warp_squares(Batch) + warp_index() * args_.panel_groups * kGroupFloats;
   }
 
-  DEVICE u32 quads_before(u32 row) const { return row * args_.units * kOctetLanes; }
+  // Where an input row starts. A batch with rows to spare repeats its last one.
+  DEVICE u32 quads_before(u32 b) const {
+    const u32 row = unhoisted(first_row_) + smaller(b, unhoisted(batch_rows_) - 1);
+    return (args_.input_rows != nullptr ? args_.input_rows[row] : row) * args_.units * kOctetLanes;
+  }
   DEVICE const u8* tile_at(const u8* tiles, u32 tile) const {
     return tiles + expert_offset_ + u64{tile} * Layout::tile_bytes(args_.units);
   }
@@ -186,9 +192,9 @@ class Matvec {
   // Starts the warp's first weights on their way, so that they travel while it stages its inputs.
   DEVICE void prefetch_first_tile() const {
     constexpr u32 kLineBytes = 128;
-    const Segment& segment = args_.segments[segment_of(args_.segments, block_x())];
-    const u8* tile = tile_at(segment.tiles, block_x() - segment.first_item);
-    const u32 end = smaller(end_unit_, first_unit_ + 2 * kGroupUnits) * Layout::kRecordBytes;
+    const Segment& segment = args_.segments[segment_of(args_.segments, block_)];
+    const u8* tile = tile_at(segment.tiles, block_ - segment.first_item);
+    const u32 end = smaller(end_unit_, first_unit_ + kGroupUnits) * Layout::kRecordBytes;
     for (u32 at = first_unit_ * Layout::kRecordBytes + lane_index() * kLineBytes; at < end;
          at += kWarpLanes * kLineBytes) {
       prefetch(tile + at);
@@ -197,17 +203,12 @@ class Matvec {
 
   // Finds the block's rows and the warp's expert. False if the step has no such rows.
   DEVICE bool choose_rows() {
-    const u32 row_count = load_constant(args_.row_count);
+    const u32 row_count = args_.row_count != nullptr ? load_constant(args_.row_count) : 1;
     if (Batch > 1 || args_.expert_use == ExpertUse::kNone) {
       prefetch_first_tile();
       if (block_y() * Batch >= row_count) return false;
       batch_rows_ = smaller(row_count - block_y() * Batch, Batch);
-      UNROLL
-      for (u32 b = 0; b < Batch; ++b) {
-        // A batch with rows to spare repeats its last one.
-        const u32 row = block_y() * Batch + smaller(b, batch_rows_ - 1);
-        input_quads_[b] = quads_before(args_.input_rows != nullptr ? args_.input_rows[row] : row);
-      }
+      first_row_ = block_y() * Batch;
       return true;
     }
     const u32 used = args_.experts_used;
@@ -218,7 +219,7 @@ class Matvec {
     expert_offset_ = args_.choices[choice].expert * args_.expert_bytes;
     if (sums) warp_scale_ *= args_.choices[choice].weight;
     if (choice / used >= row_count) return false;
-    input_quads_[0] = quads_before(sums ? choice : choice / used);
+    first_row_ = sums ? choice : choice / used;
     prefetch_first_tile();
     return true;
   }
@@ -230,6 +231,9 @@ class Matvec {
     const auto* inputs = reinterpret_cast<const Float4*>(args_.input);
     const auto* norm = reinterpret_cast<const Float4*>(args_.norm);
     float* staged = panel() + octet * kStagedUnitFloats;
+    u32 starts[Batch];
+    UNROLL
+    for (u32 b = 0; b < Batch; ++b) starts[b] = quads_before(b);
     sync_warp();
     UNROLL_BY(1)
     for (u32 group = first; group < end; group += kBurst * kGroupUnits) {
@@ -242,7 +246,7 @@ class Matvec {
         if (at >= end * kOctetLanes) continue;
         if (norm != nullptr) weights[n] = load_constant(norm + at);
         UNROLL
-        for (u32 b = 0; b < Batch; ++b) x[n][b] = load_constant(inputs + (input_quads_[b] + at));
+        for (u32 b = 0; b < Batch; ++b) x[n][b] = load_constant(inputs + (starts[b] + at));
       }
       UNROLL
       for (u32 n = 0; n < kBurst; ++n) {
@@ -284,37 +288,43 @@ class Matvec {
       }
     }
 
+    const u32 thread = unhoisted(thread_index());
+    const u32 warp = thread / kWarpLanes;
+    const u32 lane = thread % kWarpLanes;
+    const u32 slot = warp * kWarpLanes + lane % kOctetLanes * kLaneRows + lane / kOctetLanes;
     sync_block();  // The previous tile's totals may still be in use.
     UNROLL
     for (u32 b = 0; b < Batch; ++b) {
-      warp_totals(b)[warp_index() * kWarpLanes + lane_row + octet] =
-          sum_octets(totals[b]) * warp_scale_;
+      warp_totals(b)[slot] = sum_octets(totals[b]) * warp_scale_;
       if (is_staged || args_.norm == nullptr) continue;
       const float sum = warp_reduce(squares[b]);
-      if (lane_index() == 0) warp_squares(b)[warp_index()] = sum;
+      if (lane_index() == 0) warp_squares(b)[warp] = sum;
     }
     sync_block();
   }
 
   DEVICE float sum_warps() const {
+    const u32 thread = unhoisted(thread_index());
     float total = 0;
     float squares = 0;
     UNROLL_BY(4)
     for (u32 w = 0; w < warps(); ++w) {
-      total += warp_totals(warp_index())[w * kWarpLanes + lane_index()];
-      if (args_.norm != nullptr) squares += warp_squares(warp_index())[w];
+      total += warp_totals(thread / kWarpLanes)[w * kWarpLanes + thread % kWarpLanes];
+      if (args_.norm != nullptr) squares += warp_squares(thread / kWarpLanes)[w];
     }
     if (args_.norm == nullptr) return total;
     return total * inverse_rms(squares, args_.units * kUnitWeights, args_.epsilon);
   }
 
   const MatvecArgs& args_;
+  const u32 block_;
+  const u32 blocks_;
   const u32* table_ = nullptr;
   u64 expert_offset_ = 0;
   float warp_scale_ = power_of_two(-Format::kSumExponent - Layout::kAffineExponent);
   u32 first_unit_;
   u32 end_unit_;
-  u32 input_quads_[Batch];  // Where each input row starts.
+  u32 first_row_ = 0;
   u32 batch_rows_ = 1;
 };
 

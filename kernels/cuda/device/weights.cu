@@ -11,8 +11,6 @@ using Format = format::VARIANT;
 using Layout = Packed<Format>;
 
 constexpr u32 kMatvecThreads = kMatvecMaxWarps * kWarpLanes;
-// Narrow types leave room for twice the warps, which then hide more of VRAM's latency.
-constexpr u32 kMatvecBlocks = Format::kWords <= 6 && Format::kTableWords == 0 ? 2 : 1;
 
 }  // namespace
 
@@ -41,14 +39,22 @@ KERNEL(DIEMUX_JOIN(embed_, VARIANT), EmbedArgs, kBlockThreads, 1) {
   }
 }
 
-KERNEL(DIEMUX_JOIN(matvec1_, VARIANT), MatvecArgs, kMatvecThreads, kMatvecBlocks) {
-  Matvec<Format, 1>(args).run();
+KERNEL(DIEMUX_JOIN(matvec1_, VARIANT), MatvecArgs, kMatvecThreads, 1) {
+  Matvec<Format, 1>(args, block_x(), blocks_x()).run();
+}
+KERNEL(DIEMUX_JOIN(matvec_pair_, VARIANT), MatvecPairArgs, kMatvecThreads, 1) {
+  const u32 riders = args.rider.item_count;
+  if (block_x() < riders) {
+    Matvec<format::F32, 1>(args.rider, block_x(), riders).run();
+  } else {
+    Matvec<Format, 1>(args.carrier, block_x() - riders, blocks_x() - riders).run();
+  }
 }
 KERNEL(DIEMUX_JOIN(matvec2_, VARIANT), MatvecArgs, kMatvecThreads, 1) {
-  Matvec<Format, 2>(args).run();
+  Matvec<Format, 2>(args, block_x(), blocks_x()).run();
 }
 KERNEL(DIEMUX_JOIN(matvec4_, VARIANT), MatvecArgs, kMatvecThreads, 1) {
-  Matvec<Format, 4>(args).run();
+  Matvec<Format, 4>(args, block_x(), blocks_x()).run();
 }
 
 KERNEL(DIEMUX_JOIN(matmul_wide_, VARIANT), MatmulArgs, kMatmulThreads, 3) {

@@ -11,12 +11,14 @@
 #define SHARED alignas(16) static
 #define UNROLL
 #define UNROLL_BY(count)
-#define KERNEL(name, Args, threads, blocks)                                                \
-  static void DIEMUX_JOIN(body_, name)(const Args& args);                                  \
-  extern "C" const emulator::Kernel DIEMUX_JOIN(kernel_, name){                            \
-      [](const void* args) { DIEMUX_JOIN(body_, name)                                      \
-                             (*static_cast<const Args*>(args)); }, \
-      sizeof(Args), threads};                                                              \
+#define KERNEL(name, Args, threads, blocks)                     \
+  static void DIEMUX_JOIN(body_, name)(const Args& args);       \
+  extern "C" const emulator::Kernel DIEMUX_JOIN(kernel_, name){ \
+      [](const void* args) {                                    \
+        DIEMUX_JOIN(body_, name)                                \
+        (*static_cast<const Args*>(args));                      \
+      },                                                        \
+      sizeof(Args), threads};                                   \
   static void DIEMUX_JOIN(body_, name)(const Args& args)
 
 namespace diemux::kernels::cuda {
@@ -68,6 +70,9 @@ inline u32 shuffle_xor(u32 value, u32 lanes) {
 
 inline u32 atomic_add(u32* total, u32 value) {
   return (*total += value) - value;
+}
+inline u32 unhoisted(u32 value) {
+  return value;
 }
 inline void prefetch(const void* /*address*/) {}
 
