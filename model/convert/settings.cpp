@@ -96,6 +96,8 @@ void add_sampling_defaults(const Json& generation, gguf::Metadata& metadata) {
     metadata.set("general.sampling.temp", static_cast<float>(value.number()));
   if (const Json value = generation["top_p"])
     metadata.set("general.sampling.top_p", static_cast<float>(value.number()));
+  if (const Json value = generation["min_p"])
+    metadata.set("general.sampling.min_p", static_cast<float>(value.number()));
   if (const Json value = generation["top_k"]; value.number_or(0) > 0) {
     metadata.set("general.sampling.top_k", static_cast<std::int32_t>(value.integer(1, INT32_MAX)));
   }

@@ -219,12 +219,17 @@ def test_templates_and_special_tokens_are_kept(copy_of, tmp_path):
     templates = [{"name": "default", "template": "A"}, {"name": "tool_use", "template": "B"}]
     edit_json(folder / "tokenizer_config.json", chat_template=templates)
     edit_json(
-        folder / "generation_config.json", eos_token_id=[0, 2, 1, 9], do_sample=True, top_k=20
+        folder / "generation_config.json",
+        eos_token_id=[0, 2, 1, 9],
+        do_sample=True,
+        top_k=20,
+        min_p=0.25,
     )
     keys = read(convert(folder, tmp_path / "m.gguf"))[0]
     assert [keys["tokenizer.chat_template" + name] for name in ("", ".tool_use")] == ["A", "B"]
     assert [keys[f"tokenizer.ggml.{role}_token_id"] for role in ("eos", "eot", "eom")] == [2, 0, 1]
     assert (keys["diemux.stop_token_ids"], keys["general.sampling.top_k"]) == ([2, 0, 1, 9], 20)
+    assert keys["general.sampling.min_p"] == 0.25
     types = dict(zip(keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"], strict=True))
     assert [types[token] for token in ("a", "<|im_end|>", "<think>", "[PAD703]")] == [1, 3, 4, 5]
     (folder / "chat_template.jinja").write_text("C")
