@@ -6,7 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 from support.accuracy_cases import CASES, DEEP_CASES, random_tokens
-from support.binary import DIEMUX
+from support.binary import DIEMUX, diemux
+from support.daemon import Daemon
 from support.logits import (
     assert_same_bits,
     diemux_logits,
@@ -19,6 +20,9 @@ from support.tiny_model import TYPES, Spec, TinyModel, f32
 TEXT = "Kepler αβ, 2014!"
 # More than one KV page, at a token for each character.
 LONG_TEXT = "".join(f"{n * n}," for n in range(66))
+needs_qemu = pytest.mark.skipif(
+    not shutil.which("qemu-x86_64"), reason="qemu-user is not installed"
+)
 
 
 def check_against_llama_cpp(path, text=TEXT):
@@ -120,7 +124,7 @@ def test_splits_and_chunks_change_no_bit(case, tmp_path):
     assert_same_bits(diemux_logits(path, tokens, "--dies", 3, "--decode", kv="f16"), expected)
 
 
-@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-user is not installed")
+@needs_qemu
 def test_runs_on_a_cpu_without_avx_f16c_fma_or_bmi(tmp_path):
     model = TinyModel(Spec("qwen35moe"))
     quantized = [TinyModel(Spec("qwen35moe", name)).tensors for name in TYPES]
@@ -135,3 +139,22 @@ def test_runs_on_a_cpu_without_avx_f16c_fma_or_bmi(tmp_path):
     subprocess.run([*command, "--tokens", ",".join(map(str, tokens))], check=True, timeout=300)
     found = np.fromfile(out, "<f4").reshape(len(tokens), -1)
     assert_same_bits(found, diemux_logits(path, tokens, kv="f16"))
+
+
+@needs_qemu
+def test_serves_the_same_answer_on_such_a_cpu(tmp_path, monkeypatch):
+    """Every process of the daemon is forked, so all stay on the emulated CPU."""
+    model, emulated = tmp_path / "m.gguf", tmp_path / "emulated"
+    diemux("synth", "--shape", "tiny-qwen35moe", "--quant", "Q3_K_M", "--out", model)
+    emulated.write_text(f"#!/bin/sh\nexec qemu-x86_64 -cpu core2duo '{DIEMUX}' \"$@\"\n")
+    emulated.chmod(0o755)
+    request = {"max_tokens": 4, "response_format": {"type": "json_object"}}
+
+    def answer():
+        with Daemon("--model", model, "--dies", 2, "--ctx", 256) as daemon:
+            return daemon.ask("é", **request)
+
+    native = answer()
+    monkeypatch.setattr("support.daemon.DIEMUX", emulated)
+    assert answer() == native
+    assert native.startswith("{")
