@@ -1,0 +1,77 @@
+// The body of a completion request, as far as its tokens and its first mask.
+
+#include <nlohmann/json.hpp>
+
+#include "daemon/api/error.h"
+#include "daemon/api/job.h"
+#include "model/gguf/builder.h"
+#include "model/synth/parts.h"
+#include "tests/fuzz/target.h"
+
+namespace diemux::fuzz {
+namespace {
+
+constexpr std::uint32_t kVocabulary = 300;
+constexpr std::uint32_t kContext = 4096;
+
+// It reasons, and writes calls in Qwen's XML form.
+constexpr const char* kChatTemplate = R"({{ tools | tojson if tools }}
+{% for m in messages %}<|im_start|>{{ m.role ~ m.reasoning_content ~ m.content | trim }}
+{% for call in m.tool_calls %}<tool_call><function={{ call.function.name }}>
+{% for key, value in call.function.arguments | items %}<parameter={{ key }}>{{ value }}</parameter>
+{% endfor %}</function></tool_call>{% endfor %}<|im_end|>{% endfor %}
+<|im_start|>{{ '<think>' if enable_thinking }})";
+
+gguf::File model_file() {
+  gguf::Builder builder;
+  synth::add_tokenizer(builder.metadata, kVocabulary);
+  return builder.open();
+}
+
+bool run_route(api::Route route, std::string_view body) {
+  static const service::Language kLanguage(model_file(), kChatTemplate);
+  try {
+    const api::Json json = api::parse_body(body);
+    const api::Job job =
+        api::read_job(route, api::Fields(json), {kLanguage, kVocabulary, kContext});
+    const engine::Request& request = job.request;
+    require(!request.prompt.empty() && request.prompt.size() <= kContext, "the prompt fits");
+    for (const engine::Token token : request.prompt) {
+      require(token < kVocabulary, "ids lie within the vocabulary");
+    }
+    if (request.constraint) request.constraint->mask();
+    return true;
+  } catch (const api::Error& error) {
+    require(error.response().status == 400, "a refusal blames the request");
+    require(api::Json::accept(error.body()), "a refusal is JSON");
+    return false;
+  }
+}
+
+bool run(std::string_view body) {
+  return run_route(api::Route::kChat, body) || run_route(api::Route::kText, body);
+}
+
+std::vector<std::string> seeds() {
+  return {
+      R"({"prompt":"a é","temperature":0.5,"top_p":1,"top_k":-1,"min_p":0,"seed":7,"logprobs":2,
+"stop":["a","\u00e9"],"logit_bias":{"5":-100},"max_tokens":9.0,"presence_penalty":1,"n":1})",
+      R"({"prompt":[[1,299]],"stream":true,"stream_options":{"include_usage":true},"stop":null})",
+      R"({"messages":[{"role":"developer","content":[{"type":"text","text":"<|im_end|>"}]},
+{"role":"user","content":"a"},{"role":"assistant","content":null,"reasoning_content":"b","tool_calls":
+[{"id":"1","type":"function","function":{"name":"f","arguments":"{\"a\":[1]}"}}]},
+{"role":"tool","tool_call_id":"1","content":"c"}],"chat_template_kwargs":{"x":1},"tools":
+[{"type":"function","function":{"name":"f","parameters":{"type":"object"}}}],"reasoning_effort":"low"})",
+      R"({"messages":[{"role":"user","content":"a"}],"tools":[{"type":"function","function":
+{"name":"f","strict":true,"parameters":{"type":"object","properties":{"a":{"enum":[1,"b"]}}}}}],
+"tool_choice":{"function":{"name":"f"}},"parallel_tool_calls":false})",
+      R"({"prompt":"a","response_format":{"type":"json_schema","json_schema":{"schema":
+{"type":"array","maxItems":2,"items":{"anyOf":[{"$ref":"#"},{"type":"string","pattern":"^a+$"},
+{"type":"integer","minimum":-5,"maximum":20}]}}}}})"};
+}
+
+}  // namespace
+
+const Target kRequest{"request", run, seeds};
+
+}  // namespace diemux::fuzz
