@@ -1,1 +1,1 @@
-diemux_test(plan_test diemux_plan diemux_cpu diemux_synth)
+diemux_test(plan_test diemux_plan diemux_cpu diemux_cuda diemux_synth)
