@@ -62,11 +62,11 @@ def chat_template(syntax):
     )
 
 
-def _lay_out():
+def _lay_out(scripts):
     """The vocabulary, and each script as token ids."""
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *CONTROLS]
-    chains = {name: [] for name in SCRIPTS}
-    for name, pieces in SCRIPTS.items():
+    chains = {name: [] for name in scripts}
+    for name, pieces in scripts.items():
         for piece in pieces:
             if isinstance(piece, bytes):
                 chains[name].append(FIRST_BYTE + piece[0])
@@ -76,7 +76,7 @@ def _lay_out():
     return tokens + [f"<pad{i}>" for i in range(len(tokens), 301)], chains
 
 
-TOKENS, CHAINS = _lay_out()
+TOKENS, CHAINS = _lay_out(SCRIPTS)
 
 
 def script(name):
@@ -84,13 +84,14 @@ def script(name):
     return {"logit_bias": {str(CHAINS[name][0]): 40}, "temperature": 0}
 
 
-def chat_model(spec, syntax="xml"):
+def chat_model(spec, syntax="xml", tokens=TOKENS):
     """Has random weights."""
     model = TinyModel(spec)
     model.set(context_length=8192)
     model.keys |= {
-        "tokenizer.ggml.tokens": TOKENS,
-        "tokenizer.ggml.token_type": [2, 3, 3, *[6] * 256, 3, 3] + [1] * (len(TOKENS) - 261),
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.token_type": [2, 3, 3, *[6] * 256]
+        + [3 if token.startswith("<|") else 1 for token in tokens[FIRST_BYTE + 256 :]],
         "tokenizer.ggml.eos_token_id": IM_END,
         "tokenizer.ggml.add_bos_token": False,
         "tokenizer.ggml.add_space_prefix": False,
@@ -99,17 +100,18 @@ def chat_model(spec, syntax="xml"):
     return model
 
 
-def scripted_model(syntax="xml"):
+def scripted_model(syntax="xml", scripts=SCRIPTS):
     width = 64
-    model = chat_model(Spec("llama", width=width, hidden=32, heads=2, head_size=32), syntax)
+    tokens, chains = _lay_out(scripts)
+    model = chat_model(Spec("llama", width=width, hidden=32, heads=2, head_size=32), syntax, tokens)
     for name, tensor in model.tensors.items():
         if name.endswith(("attn_output.weight", "ffn_down.weight")):
             model.tensors[name] = f32(np.zeros(tensor.shape[::-1]))
     # Each scripted token has a dimension to itself, and all others share the first.
-    embedding, logits = np.zeros((2, len(TOKENS), width))
+    embedding, logits = np.zeros((2, len(tokens), width))
     embedding[:, 0] = 1
-    logits[CHAINS["hello"][0], 0] = 20
-    links = [pair for chain in CHAINS.values() for pair in pairwise([*chain, IM_END])]
+    logits[chains["hello"][0], 0] = 20
+    links = [pair for chain in chains.values() for pair in pairwise([*chain, IM_END])]
     for dimension, (token, following) in enumerate(links, start=1):
         embedding[token] = np.eye(width)[dimension]
         logits[following, dimension] = 80
