@@ -24,8 +24,8 @@ const std::filesystem::path kSysfsDevices = "/sys/bus/pci/devices";
 constexpr std::size_t kMaxDevices = 4096;
 constexpr pciaddr_t kResourceUnset = 0x20000000;  // The kernel's IORESOURCE_UNSET.
 
-// libpci's own handler would end the process.
-[[noreturn]] void throw_libpci_error(char* format, ...) {
+// libpci's own handler would end the process. Only this spelling of noreturn is part of the type.
+__attribute__((noreturn)) void throw_libpci_error(char* format, ...) {
   std::array<char, 256> message{};
   va_list arguments;
   va_start(arguments, format);

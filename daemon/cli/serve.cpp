@@ -103,7 +103,8 @@ config::Config settings_of(const Arguments& arguments) {
   if (const auto model = model_of(arguments)) config.models = {*model};
 
   if (config.models.empty() && config.model_folders.empty()) {
-    throw UsageError("there is nothing to serve: give --model, --model-folder or --config");
+    throw UsageError(
+        "there is nothing to serve: give --model, --model-folder, or a --config with a [[model]]");
   }
   if (!config.listen.empty() && !config::is_loopback(config.listen) && config.api_keys.empty()) {
     throw UsageError(fmt::format(

@@ -24,7 +24,7 @@ class Keys {
 
   template <typename T>
   T get_or(std::string_view key, T fallback) const {
-    return file_.metadata().get_or<T>(full_name(key), fallback);
+    return file_.metadata().get_or<T>(full_name(key), std::move(fallback));
   }
   // From 1 to `highest`.
   std::uint32_t size(std::string_view key, std::uint32_t highest = kMaxSize) const;

@@ -167,7 +167,7 @@ void Metadata::set(std::string_view key, T value) {
   Value encoded{.is_array = kIsVector<T>};
   if constexpr (kIsVector<T>) {
     encoded.type = type_of<typename T::value_type>();
-    for (auto& next : value) append(encoded, std::move(next));
+    for (T items = std::move(value); auto& next : items) append(encoded, std::move(next));
   } else {
     encoded.type = type_of<T>();
     append(encoded, std::move(value));

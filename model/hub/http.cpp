@@ -35,7 +35,7 @@ struct Transfer {
   std::exception_ptr failure;
 
   template <typename Work>
-  bool guard(Work work) {
+  bool guard(const Work& work) {
     try {
       if (!failure) work();
     } catch (...) {

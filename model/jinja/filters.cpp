@@ -20,11 +20,11 @@ Value follow(Value item, const Value* path, Budget& budget) {
   budget.spend_steps(1);
   if (path == nullptr) return item;
   if (!path->is(Kind::kString)) return get_item(item, *path, budget);
-  for (Text& part : split(path->text(), ".", -1)) {
+  for (const Text& part : split(path->text(), ".", -1)) {
     const std::string_view digits = part.bytes();
     std::int64_t index = 0;
     const bool is_index = std::from_chars(digits.begin(), digits.end(), index).ptr == digits.end();
-    item = get_item(item, is_index ? Value(index) : Value(std::move(part)), budget);
+    item = get_item(item, is_index ? Value(index) : Value(part), budget);
   }
   return item;
 }

@@ -107,7 +107,7 @@ std::string Weight::name() const {
 gguf::Metadata metadata_of(const Shape& shape) {
   gguf::Metadata metadata;
   const auto set = [&](const char* key, auto value) {
-    metadata.set(shape.architecture + "." + key, value);
+    metadata.set(shape.architecture + "." + key, std::move(value));
   };
   metadata.set("general.architecture", shape.architecture);
   metadata.set("general.quantization_version", 2U);

@@ -30,12 +30,13 @@ bool run(std::string_view input) {
 std::vector<std::string> seeds() {
   std::vector<std::string> sources{
       "a\n {%- if s is string and not x %}{# c #} {{- 1 -}} {% elif 0 %}{% else +%}{% endif %}",
-      "{% for k, v in d | items if v %}{{ loop.index, loop.nextitem }}{% break %}{% else %}"
-      "{% endfor %}{% for i in range(5, 0, -2) %}{% continue %}{% endfor %}",
+      "{% for k, v in d | items if v %}{{ loop.index, loop.nextitem }}{% endfor %}",
+      "{% for v in l %}{% break %}{% else %}{% endfor %}",
+      "{% for i in range(5, 0, -2) %}{% continue %}{% endfor %}",
       "{% macro f(n, b=1) %}{{ f(n - b) if n }}{% endmacro %}{{ f(3, **{'b': 1}) }}",
       "{% set n = namespace(v=1) %}{% set n.v = [n.v] * 2 %}{% set t | trim %} a{% endset %}",
-      "{% raw %}{{{% endraw %}{% filter upper %}{% generation %}a{% endgeneration %}{% endfilter "
-      "%}"};
+      "{% raw %}{{{% endraw %}",
+      "{% filter upper %}{% generation %}a{% endgeneration %}{% endfilter %}"};
   for (const char* expression : {
            "1 + 2 * 3 / 4 // 5 % 6 ** 2, -l[2:][1], 1e3 < 2 <= 3, 'a' ~ none in s or 1 != 2",
            R"('\x41\u00e9\101\n' "b", (1,), {'a': [], 2: ()}, s[::-1], s[-2], d.b.0)",
@@ -45,8 +46,8 @@ std::vector<std::string> seeds() {
            "s | indent(2, true) | title | replace('l', '') | reverse | length, '1.5' | float | abs",
            "s.split(), s.rsplit('l', 1), s.splitlines(), s.strip(' H'), s.replace('', '-', 3)",
            "s.find('w'), s.count('l'), s.startswith(('a', ' ')), s.removesuffix(' '), s.join(s)",
-           "d.get('z', 1), d.values(), l.index(3), dict(d, c=x | default(1)), strftime_now('%d "
-           "%b')",
+           "d.get('z', 1), d.values(), l.index(3), dict(d, c=x | default(1))",
+           "strftime_now('%d %b')",
            "4 is divisibleby 2, l is sameas l, s is not in d, s.title(), s | capitalize | lower",
        }) {
     sources.push_back(std::string("{{ ") + expression + " }}");
