@@ -33,7 +33,8 @@ def passes(source: Path, build: str, stamps: Path) -> bool:
     stamp = stamps / fingerprint(source)
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", "-p", build, "--extra-arg=-Wno-everything", str(source)]
+    options = ["--quiet", "--config-file=.clang-tidy", "--extra-arg=-Wno-everything"]
+    command = ["clang-tidy", *options, "-p", build, str(source)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
