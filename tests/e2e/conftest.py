@@ -1,5 +1,6 @@
 """Fixtures that every end-to-end test may use."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -7,6 +8,13 @@ import pytest
 from support.binary import diemux
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_runtest_setup(item):
+    mark = item.get_closest_marker("unsanitized")
+    sanitizer = os.environ.get("DIEMUX_SANITIZER")
+    if mark and sanitizer and mark.kwargs.get("only", sanitizer) == sanitizer:
+        pytest.skip(f"not with sanitizers: {mark.args[0]}")
 
 
 @pytest.fixture(scope="session")

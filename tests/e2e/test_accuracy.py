@@ -125,6 +125,7 @@ def test_splits_and_chunks_change_no_bit(case, tmp_path):
 
 
 @needs_qemu
+@pytest.mark.unsanitized("qemu-user cannot map their shadow memory")
 def test_runs_on_a_cpu_without_avx_f16c_fma_or_bmi(tmp_path):
     model = TinyModel(Spec("qwen35moe"))
     quantized = [TinyModel(Spec("qwen35moe", name)).tensors for name in TYPES]
@@ -142,6 +143,7 @@ def test_runs_on_a_cpu_without_avx_f16c_fma_or_bmi(tmp_path):
 
 
 @needs_qemu
+@pytest.mark.unsanitized("qemu-user cannot map their shadow memory")
 def test_serves_the_same_answer_on_such_a_cpu(tmp_path, monkeypatch):
     """Every process of the daemon is forked, so all stay on the emulated CPU."""
     model, emulated = tmp_path / "m.gguf", tmp_path / "emulated"

@@ -2,7 +2,10 @@
 
 import itertools
 
+import pytest
 from support.guest import SHRUNK_DIE, STAND_IN, boot
+
+pytestmark = pytest.mark.unsanitized("the program would not fit in the guest")
 
 UP = f"diemux rig up --device-id {STAND_IN} --no-reset"
 ALL = " ".join(map(str, range(16)))

@@ -6,6 +6,8 @@ import pytest
 from support.binary import diemux
 from support.guest import STAND_IN, boot
 
+pytestmark = pytest.mark.unsanitized("the program would not fit in the guest")
+
 ADDRESSES = ["0000:03:00.0", "0000:04:00.0", "0000:07:00.0", "0000:08:00.0"]
 UP = f"diemux rig up --device-id {STAND_IN}"
 UP_QUICKLY = f"{UP} --no-reset"

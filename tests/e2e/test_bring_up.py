@@ -84,6 +84,7 @@ def test_steps_that_could_hang_the_next_boot_are_refused(host):
     assert "grub-reboot" not in host.calls()
 
 
+@pytest.mark.unsanitized("the program would not fit in the guest")
 def test_the_dsdt_step_widens_a_guests_root_window(host):
     up = f"diemux rig up --device-id {STAND_IN} --layout swap --no-reset"
     # QEMU stretches its window over the BARs that it has, so these are small.

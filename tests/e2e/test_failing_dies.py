@@ -106,6 +106,7 @@ def mock_nvml(open_folder, monkeypatch):
     monkeypatch.setenv("MOCK_NVML", str(open_folder))
 
 
+@pytest.mark.unsanitized("TSan adds a thread of its own", only="thread")
 def test_gpu_settings_are_off_by_default_and_leave_no_privilege(model, open_folder, mock_nvml):
     if not int(status(os.getpid())["CapEff"], 16) >> CAP_SYS_ADMIN & 1:
         pytest.skip("setting a GPU needs CAP_SYS_ADMIN")

@@ -21,6 +21,7 @@ def commands():
     return re.findall(r"^  (\S+)", listing, re.M)
 
 
+@pytest.mark.unsanitized("the library would need their runtime")
 def test_a_rig_program_builds_against_it(prefix, tmp_path):
     source = REPO / "tests/barswap/guest/patterns.c"
     run("gcc", source, f"-I{prefix}/include", f"-L{prefix}/lib", "-lbarswap", "-o", tmp_path / "a")

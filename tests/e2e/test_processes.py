@@ -204,6 +204,7 @@ def sparse_7b(folder, layers):
     return path
 
 
+@pytest.mark.unsanitized("they take memory of their own")
 def test_weights_pass_through_bounded_memory(tmp_path):
     """A CPU die's own memory stands for VRAM here; everything else is what the host pays."""
     model = sparse_7b(tmp_path, 3)

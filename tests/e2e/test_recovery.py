@@ -156,7 +156,7 @@ def test_a_service_manager_hears_of_readiness_life_and_the_stop(model, open_fold
 
 
 def test_random_kills_cause_no_wrong_token_and_no_stuck_client(model):
-    chance, stop = random.Random(1), threading.Event()
+    chance, stop, served = random.Random(1), threading.Event(), threading.Event()
     outcomes, kills, restart_seconds = Counter(), Counter(), []
     with serve(model, 3, "--sim-swap-us", 200) as daemon, ThreadPoolExecutor(4) as pool:
         expected = [answer(daemon, number, 12) for number in range(4)]
@@ -166,7 +166,10 @@ def test_random_kills_cause_no_wrong_token_and_no_stuck_client(model):
             while not stop.is_set():
                 outcome = attempt(daemon, number, expected[number])
                 seen[outcome] += 1
-                time.sleep(0 if outcome == "whole" else 0.03)
+                if outcome == "whole":
+                    served.set()
+                else:
+                    time.sleep(0.03)
             return seen
 
         def owner_descriptors():
@@ -190,6 +193,8 @@ def test_random_kills_cause_no_wrong_token_and_no_stuck_client(model):
                 wait_for(lambda: attempt(daemon, 0, expected[0][:1]) == "whole", "an answer")
                 if is_server and workers(daemon) == {d["index"]: d["pid"] for d in report["dies"]}:
                     restart_seconds.append(time.monotonic() - start)
+                served.clear()
+                assert served.wait(PATIENCE_S), "no client gets a whole answer"
                 # Crashes would otherwise add up until every die was set aside.
                 for index in range(6):
                     daemon.post("/control/die", index=index, enabled=True)
@@ -207,6 +212,7 @@ def test_random_kills_cause_no_wrong_token_and_no_stuck_client(model):
         print(f"first answer after a killed server: median {middle:.2f} s, longest {longest:.2f} s")
 
 
+@pytest.mark.unsanitized("TSan adds a thread of its own", only="thread")
 def test_an_idle_daemon_with_sixteen_dies_never_wakes(tmp_path):
     path = tmp_path / "deep.gguf"
     diemux("synth", "--shape", "tiny-llama", "--layers", 16, "--out", path)

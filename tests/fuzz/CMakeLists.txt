@@ -25,5 +25,5 @@ else()
   target_link_libraries(fuzz_seeds_test PRIVATE fuzz_targets diemux_api GTest::gtest_main)
   set_target_properties(fuzz_seeds_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                         ${PROJECT_BINARY_DIR}/bin)
-  gtest_discover_tests(fuzz_seeds_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(fuzz_seeds_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS fuzz)
 endif()

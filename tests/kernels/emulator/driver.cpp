@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,7 +32,9 @@ struct Node {
 };
 using Graph = std::vector<Node>;
 
-std::map<CUdeviceptr, std::size_t> allocations;
+// A context never ends, so what it holds must outlast the leak check at exit.
+auto& allocations = *new std::map<CUdeviceptr, std::size_t>;
+auto& graphs = *new std::set<Graph*>;
 std::size_t allocated_bytes = 0;
 CUresult stream_error = CUDA_SUCCESS;
 
@@ -220,7 +223,7 @@ CUresult cuEventDestroy(CUevent event) {
 }
 
 CUresult cuGraphCreate(CUgraph* graph, unsigned) {
-  return give(graph, new Graph);
+  return give(graph, *graphs.insert(new Graph).first);
 }
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*,
                               std::size_t dependencies, const CUDA_KERNEL_NODE_PARAMS* kernel) {
@@ -235,7 +238,7 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
                   kernel->kernelParams);
 }
 CUresult cuGraphInstantiate(CUgraphExec* copy, CUgraph graph, CUgraphNode*, char*, std::size_t) {
-  return give(copy, new Graph(*reinterpret_cast<Graph*>(graph)));
+  return give(copy, *graphs.insert(new Graph(*reinterpret_cast<Graph*>(graph))).first);
 }
 CUresult cuGraphUpload(CUgraphExec, CUstream) {
   return CUDA_SUCCESS;
@@ -244,6 +247,7 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream) {
   return run(*reinterpret_cast<Graph*>(graph));
 }
 CUresult cuGraphDestroy(CUgraph graph) {
+  if (graphs.erase(reinterpret_cast<Graph*>(graph)) == 0) return CUDA_ERROR_INVALID_VALUE;
   delete reinterpret_cast<Graph*>(graph);
   return CUDA_SUCCESS;
 }

@@ -37,9 +37,11 @@ class Probe {
     if (action == "encode_prompt")
       return tokenizer_.encode_prompt(request["text"].get<std::string>());
     if (action == "decode") return decode(request["tokens"]);
-    const chat::Prompt prompt =
-        chat::ChatTemplate(request["source"], tokenizer_)
-            .prompt(request["messages"], request["tools"], request["variables"]);
+    // Looking up an absent key would add it, and so move the other values.
+    const Json tools = request.value("tools", Json());
+    const Json variables = request.value("variables", Json());
+    const chat::Prompt prompt = chat::ChatTemplate(request.at("source"), tokenizer_)
+                                    .prompt(request.at("messages"), tools, variables);
     if (action == "prompt") {
       return {{"tokens", prompt.tokens},
               {"snapshots", prompt.snapshot_positions},
