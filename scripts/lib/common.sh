@@ -3,7 +3,7 @@
 
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # Downloaded compilers and test oracles, shared by all checkouts.
-tools=${DIEMUX_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/diemux-tools}
+tools=${DIEMUX_TOOLS:-${XDG_CACHE_HOME:-${HOME:-~}/.cache}/diemux-tools}
 export DIEMUX_TOOLS=$tools
 export DIEMUX_BUILD=${DIEMUX_BUILD:-$repo/build}
 

@@ -9,7 +9,7 @@ from support.guest import SHRUNK_DIE, STAND_IN, boot
 from support.host import Host
 
 TRIAL = "etc/grub.d/43_diemux_trial"
-KEPT = "etc/default/grub.d/diemux.cfg"
+KEPT = "etc/default/grub.d/zz-diemux.cfg"
 
 
 @pytest.fixture

@@ -1,58 +1,22 @@
 """The .deb in a fresh Debian root. Run by scripts/package-check; each test builds on the last."""
 
 import json
-import os
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 from support.binary import REPO, diemux
-from support.debian import run
-from support.guest import SHELL, STAND_IN, headers, pack, start
+from support.debian_root import INSTALL, fresh_root
+from support.guest import STAND_IN, headers, pack, start
 from support.guest_kernel import image_folder
 
-INSTALL = "DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends"
 # What only the build of the module needed, and would not fit in the guest's memory.
 BULK = ["usr/src", "usr/lib/gcc", "usr/include", "usr/share/locale", "var/cache", "var/lib/apt"]
 
 
-class Root:
-    def __init__(self, folder):
-        self.folder = folder
-
-    def run(self, script):
-        """In namespaces of its own, so that no mount and no process outlives the script."""
-        return run(
-            *("unshare", "--pid", "--kill-child", f"--mount-proc={self.folder}/proc"),
-            *("chroot", self.folder, "env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root"),
-            *("sh", "-ec", script),
-            timeout=1200,
-        )
-
-    def write(self, path, text):
-        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / path).write_text(text)
-
-
 @pytest.fixture(scope="module")
 def root():
-    with tempfile.TemporaryDirectory(prefix="diemux-root-") as temporary:
-        root = Root(Path(temporary))
-        root.folder.chmod(0o755)
-        run("debootstrap", "--variant=minbase", "bookworm", root.folder)
-        # The root reaches the packages in the same way as this machine.
-        shutil.copy("/etc/hosts", root.folder / "etc")
-        root.write("etc/apt/apt.conf.d/host", run("apt-config", "dump", "Acquire"))
-        root.write("etc/dpkg/dpkg.cfg.d/quick", "force-unsafe-io\n")
-        sources = ["debian bookworm", "debian-security bookworm-security"]
-        root.write(
-            "etc/apt/sources.list",
-            "".join(f"deb http://deb.debian.org/{s} main\n" for s in sources),
-        )
-        shutil.copy(os.environ["DIEMUX_PACKAGE"], root.folder / "diemux.deb")
-        root.run(f"apt-get update -qq; {INSTALL} /diemux.deb")
+    with fresh_root() as root:
         yield root
 
 
@@ -97,14 +61,9 @@ def guest(root, tmp_path_factory):
         diemux synth --shape tiny-llama --out /var/lib/diemux/models/tiny.gguf
         printf '%s\\n' '[rig]' 'kind = "swap"' 'backend = "cpu"' '[[model]]' 'dies = 4' \\
           'ctx = 256' 'source = "/var/lib/diemux/models/tiny.gguf"' >>/etc/diemux/diemux.toml""")
-    root.write("shell", SHELL)
-    root.write(
-        "etc/systemd/system/shell.service",
-        "[Service]\nExecStart=sh /shell\n[Install]\nWantedBy=multi-user.target\n",
-    )
     root.write("etc/systemd/system/diemux-late.timer.d/soon.conf", "[Timer]\nOnBootSec=1\n")
     root.write("etc/systemd/system/diemux.service.d/soon.conf", "[Service]\nWatchdogSec=60\n")
-    root.run("systemctl enable shell.service; systemctl mask getty.target")
+    root.prepare_to_boot()
     folder = tmp_path_factory.mktemp("guest")
     pack(root.folder, folder / "initrd", leave_out=BULK)
     with start(folder, cards=2, memory_mib=1536) as guest:

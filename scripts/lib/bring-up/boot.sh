@@ -6,7 +6,8 @@ staged_arguments=${state:?}/staged-kernel-args
 staged_tables=${root?}/boot/diemux-trial.cpio
 kept_tables=$root/boot/diemux-dsdt.cpio
 trial_script=$root/etc/grub.d/43_diemux_trial
-kept_settings=$root/etc/default/grub.d/diemux.cfg
+# Named to be read last, so that no other file there replaces its arguments.
+kept_settings=$root/etc/default/grub.d/zz-diemux.cfg
 
 apply_kernel_args() { put_file "$staged_arguments" <<<pci=nommconf; }
 undo_kernel_args() { remove_file "$staged_arguments"; }

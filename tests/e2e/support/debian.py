@@ -17,6 +17,13 @@ def run(*command, **options):
     return result.stdout + result.stderr
 
 
+def sources_list(component):
+    """This machine's Debian sources, for another component or another root."""
+    line = f"deb $(REPO_URI) $(RELEASE) {component}"
+    targets = run("apt-get", "indextargets", *apt_options(), "--format", line, "Origin: Debian")
+    return "\n".join(sorted(set(targets.splitlines()))) + "\n"
+
+
 @cache
 def apt_options(non_free=False):
     """Gives apt fresh package lists of its own, so that it needs no root and changes nothing."""
@@ -24,9 +31,7 @@ def apt_options(non_free=False):
     (state / "lists/partial").mkdir(parents=True, exist_ok=True)
     options = [f"-oDir::State::lists={state}/lists", f"-oDir::Cache={state}"]
     if non_free:
-        targets = run("apt-get", "indextargets", *apt_options(), "--format",
-                      "deb $(REPO_URI) $(RELEASE) non-free", "Origin: Debian")  # fmt: skip
-        (state / "sources.list").write_text("\n".join(sorted(set(targets.splitlines()))) + "\n")
+        (state / "sources.list").write_text(sources_list("non-free"))
         options += [f"-oDir::Etc::SourceList={state}/sources.list", "-oDir::Etc::SourceParts=-"]
     # An unrelated source may be unreachable; what matters shows when a package is fetched.
     subprocess.run(["apt-get", "update", "-qq", *options], capture_output=True)

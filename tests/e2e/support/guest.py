@@ -19,6 +19,10 @@ from support.debian import run
 
 STAND_IN = "1af4:1110"
 SILENCE_LIMIT_S = 300
+KERNEL_ARGUMENTS = (
+    "console=ttyS0 panic=-1 quiet no_timer_check nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 "
+    "cryptomgr.notests"
+)
 KERNEL_COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace|unlocked secondary|taken meanwhile")
 
 # The console is on the first serial port, and a shell takes commands on the second.
@@ -168,10 +172,16 @@ class Guest:
         assert not KERNEL_COMPLAINT.search(log), log[-6000:]
 
 
-@contextlib.contextmanager
-def start(folder, cards, die=LARGE_DIE, window="16G", devices=(), memory_mib=512):
-    """Boots the file `initrd` in a folder."""
+def direct_boot(*arguments):
+    """QEMU's options for booting the kernel and the file `initrd` with no boot loader."""
     kernel = next(guest_kernel.image_folder(headers().release).glob("boot/vmlinuz-*"))
+    line = " ".join([KERNEL_ARGUMENTS, "pci=nommconf", *arguments])
+    return ["-kernel", kernel, "-initrd", "initrd", "-append", line]
+
+
+@contextlib.contextmanager
+def start(folder, cards, die=LARGE_DIE, window="16G", devices=(), memory_mib=512, source=None):
+    """Boots the file `initrd` in a folder, or what the QEMU options in `source` say."""
     # The room for memory hot-plug pushes the 64-bit window up to 0xC00000000.
     command = shlex.split(
         f"""
@@ -179,11 +189,9 @@ def start(folder, cards, die=LARGE_DIE, window="16G", devices=(), memory_mib=512
         -m {memory_mib}M,slots=1,maxmem={memory_mib + (43 << 10)}M
         -global q35-pcihost.pci-hole64-size={window}
         -nodefaults -nic none -display none -no-reboot -serial file:console -serial stdio
-        -trace pci_cfg_write -D trace -initrd initrd
-        -append 'console=ttyS0 panic=-1 quiet pci=nommconf no_timer_check nosoftlockup
-                 rcupdate.rcu_cpu_stall_suppress=1 cryptomgr.notests'""".replace("\n", " ")
+        -trace pci_cfg_write -D trace"""
     )
-    command += ["-kernel", kernel]
+    command += source or direct_boot()
     command += [word for card in range(cards) for word in card_options(card, die)]
     command += [word for device in devices for word in ("-device", device)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
