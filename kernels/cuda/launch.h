@@ -5,7 +5,7 @@
 #include <cstring>
 #include <string>
 
-#include "kernels/cuda/arguments.h"
+#include "kernels/cuda/product_arguments.h"
 
 namespace diemux::kernels::cuda {
 

@@ -3,7 +3,7 @@
 // Chooses a row's experts from its scores.
 
 #include "kernels/cuda/device/math.cuh"
-#include "kernels/cuda/order.h"
+#include "kernels/cuda/product_arguments.h"
 
 namespace diemux::kernels::cuda {
 

@@ -3,7 +3,7 @@
 // What the matrix products share.
 
 #include "kernels/cuda/device/math.cuh"
-#include "kernels/cuda/order.h"
+#include "kernels/cuda/product_arguments.h"
 
 namespace diemux::kernels::cuda {
 

@@ -1,6 +1,7 @@
 // The start and the end of a step: the die's side of the protocol in kernels/ops/step.h.
 
 #include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/product_arguments.h"
 
 namespace diemux::kernels::cuda {
 namespace {
