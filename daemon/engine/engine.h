@@ -26,6 +26,7 @@ struct Event {
   RequestId id;
   std::uint32_t cached_tokens = 0;        // kStart
   kernels::Prediction prediction{};       // kToken
+  DraftCounts drafts;                     // kToken: of the reply so far
   Outcome outcome = Outcome::kCancelled;  // kEnd
   std::string reason;                     // kEnd
 };

@@ -49,6 +49,12 @@ struct Job {
   std::unique_ptr<Constraint> constraint;
 };
 
+// Tokens that were guessed and given a row, and how many of them have proved right.
+struct DraftCounts {
+  std::uint64_t drafted = 0;
+  std::uint64_t accepted = 0;
+};
+
 enum class Outcome { kStopToken, kLength, kCancelled, kFailed };
 
 // An accepted request ends exactly once. An observer must not call back into the scheduler.

@@ -56,6 +56,7 @@ struct SchedulerCounts {
   std::uint64_t preemptions = 0;
   std::uint64_t faults = 0;       // Lost pipelines and damaged steps.
   std::uint64_t resumptions = 0;  // Of running requests, after a fault or a pause.
+  DraftCounts drafts;
 };
 
 class Scheduler {

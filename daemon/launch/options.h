@@ -19,6 +19,7 @@ class OptionError : public std::runtime_error {
 inline constexpr std::uint32_t kK80DieMib = 11441;
 inline constexpr std::uint32_t kModelledSwapUs = 1200;
 inline constexpr std::uint32_t kMaxRecoveryTimeoutS = 3600;
+inline constexpr std::uint32_t kMaxDraftTokens = 7;
 
 // One for the whole process.
 struct RigOptions {
@@ -48,6 +49,9 @@ struct ModelOptions {
   std::vector<std::string> die_ids;  // Numbers or PCI addresses; an entry may be a comma list.
   std::optional<std::uint32_t> context;
   std::string kv = "f16";
+  std::string speculate = "auto";
+  std::string draft;  // Named like `model`: a small model, or a file with an MTP head alone.
+  std::optional<std::uint32_t> draft_tokens;  // From 1 to kMaxDraftTokens.
 };
 
 }  // namespace diemux::launch
