@@ -41,6 +41,7 @@ Command describe() {
            synth::quant_names()},
           {"--out", &arguments->out, "The file to write", true},
           {"--layers", &blueprint.layers, "Another number of layers"},
+          {"--mtp", &blueprint.mtp, "With a qwen35 shape: add the head that drafts tokens"},
           {"--seed", &blueprint.seed, "Chooses the weights (default: 0)"},
           {"--pure", &blueprint.pure, "With Q4_0: for the head too, where the stock mix has Q6_K"},
           {"--sparse", &blueprint.sparse, "Zero weights that take no disk space, for `plan`"},

@@ -13,22 +13,13 @@ class WeightList {
     add_matrix("token_embd", {width_, shape_.vocabulary});
     const std::uint32_t interval = shape_.delta_net.attention_interval;
     for (layer_ = 0; *layer_ < shape_.layers; ++*layer_) {
-      add_f32("attn_norm.weight", {width_});
-      if (interval == 0 || (*layer_ + 1) % interval == 0) {
-        add_attention();
-      } else {
-        add_delta_net();
-      }
-      add_f32(interval == 0 ? "ffn_norm.weight" : "post_attention_norm.weight", {width_});
-      if (shape_.experts.count == 0) {
-        add_feed_forward("", shape_.ffn_width);
-      } else {
-        add_experts();
-      }
+      add_layer(interval == 0 || (*layer_ + 1) % interval == 0);
     }
     layer_.reset();
     add_f32("output_norm.weight", {width_});
     if (!shape_.tied_head) add_matrix("output", {width_, shape_.vocabulary});
+    // They come last, so that a random model's other weights are the same with and without them.
+    for (layer_ = shape_.layers; *layer_ < shape_.blocks(); ++*layer_) add_mtp_block();
     return std::move(weights_);
   }
 
@@ -39,6 +30,30 @@ class WeightList {
 
   void add_f32(std::string kind, std::vector<std::uint64_t> shape) {
     weights_.push_back({std::move(kind), layer_, std::move(shape), false});
+  }
+
+  void add_layer(bool attends) {
+    add_f32("attn_norm.weight", {width_});
+    if (attends) {
+      add_attention();
+    } else {
+      add_delta_net();
+    }
+    const bool is_hybrid = shape_.delta_net.attention_interval != 0;
+    add_f32(is_hybrid ? "post_attention_norm.weight" : "ffn_norm.weight", {width_});
+    if (shape_.experts.count == 0) {
+      add_feed_forward("", shape_.ffn_width);
+    } else {
+      add_experts();
+    }
+  }
+
+  void add_mtp_block() {
+    add_f32("nextn.enorm.weight", {width_});
+    add_f32("nextn.hnorm.weight", {width_});
+    add_matrix("nextn.eh_proj", {2 * width_, width_});
+    add_layer(true);
+    add_f32("nextn.shared_head_norm.weight", {width_});
   }
 
   void add_attention() {
@@ -111,7 +126,7 @@ gguf::Metadata metadata_of(const Shape& shape) {
   };
   metadata.set("general.architecture", shape.architecture);
   metadata.set("general.quantization_version", 2U);
-  set("block_count", shape.layers);
+  set_block_counts(metadata, shape);
   set("embedding_length", shape.width);
   set("vocab_size", shape.vocabulary);
   set("context_length", shape.context);
@@ -139,6 +154,12 @@ gguf::Metadata metadata_of(const Shape& shape) {
     set("ssm.time_step_rank", net.value_heads);
   }
   return metadata;
+}
+
+void set_block_counts(gguf::Metadata& metadata, const Shape& shape) {
+  metadata.set(shape.architecture + ".block_count", shape.blocks());
+  if (shape.mtp_layers != 0)
+    metadata.set(shape.architecture + ".nextn_predict_layers", shape.mtp_layers);
 }
 
 std::vector<Weight> weights_of(const Shape& shape) {

@@ -43,6 +43,9 @@ struct Shape {
   Experts experts;
   DeltaNet delta_net;
   bool tied_head = false;
+  std::uint32_t mtp_layers = 0;  // Blocks for multi-token prediction, numbered after the layers.
+
+  std::uint32_t blocks() const { return layers + mtp_layers; }
 };
 
 struct Weight {
@@ -56,6 +59,9 @@ struct Weight {
 
 gguf::Metadata metadata_of(const Shape& shape);
 std::vector<Weight> weights_of(const Shape& shape);
+
+// The part of metadata_of() that depends on `mtp_layers`.
+void set_block_counts(gguf::Metadata& metadata, const Shape& shape);
 
 // Records a file's mix, such as "Q4_K_M", for other programs to show.
 void set_file_type(gguf::Metadata& metadata, const std::string& mix);

@@ -52,7 +52,7 @@ QuantType choose_type(const layout::Shape& shape, const layout::Weight& weight,
   if (!quant.ends_with("_K_M"))
     return is_head && quant == "Q4_0" && !pure ? kQ6_K : single_type(quant);
   if (is_head) return kQ6_K;
-  const Place place{weight.layer.value_or(0), shape.layers};
+  const Place place{weight.layer.value_or(0), shape.blocks()};
   const QuantType type = quant == "Q3_K_M" ? q3_k_m(weight, place) : q4_k_m(weight, place);
   const bool is_70b =
       shape.architecture == "llama" && shape.layers == 80 && shape.heads != shape.kv_heads;

@@ -96,8 +96,14 @@ void write_chunks(const Blueprint& blueprint, const std::vector<Chunk>& chunks,
 void write_model(const Blueprint& blueprint, const std::string& path) {
   layout::Shape shape = find_shape(blueprint.shape);
   shape.layers = blueprint.layers.value_or(shape.layers);
-  if (shape.layers == 0 || shape.layers > kMaxLayers) {
-    throw std::invalid_argument(fmt::format("a model has 1 to {} layers", kMaxLayers));
+  shape.mtp_layers = blueprint.mtp ? 1 : 0;
+  const std::uint32_t most_layers = kMaxLayers - shape.mtp_layers;
+  if (shape.layers == 0 || shape.layers > most_layers) {
+    throw std::invalid_argument(fmt::format("a model has 1 to {} layers", most_layers));
+  }
+  if (blueprint.mtp && !shape.architecture.starts_with("qwen35")) {
+    throw std::invalid_argument(
+        fmt::format("{} has no MTP head; only the qwen35 shapes do", blueprint.shape));
   }
   const std::vector<layout::Weight> weights = layout::weights_of(shape);
   const std::vector<kernels::QuantType> types =

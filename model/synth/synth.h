@@ -19,6 +19,7 @@ struct Blueprint {
   std::uint32_t seed = 0;
   bool pure = false;    // Q4_0 for the head too, where the stock mix has Q6_K.
   bool sparse = false;  // Every weight is zero, and takes no room on disk.
+  bool mtp = false;     // With a block for multi-token prediction.
   std::function<void(std::uint64_t done_bytes, std::uint64_t total_bytes)> on_progress;
 };
 

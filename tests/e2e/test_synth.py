@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from support.binary import REPO, diemux
-from support.logits import llama_cpp_logits, run_tool
+from support.logits import assert_same_bits, diemux_logits, llama_cpp_logits, run_tool
 
 ARCHITECTURES = ["llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"]
 # Published parameter counts, in billions; of the language model alone for the last two.
@@ -37,6 +37,25 @@ def test_the_real_shapes_have_llama_quantizes_mixes(tmp_path, shape, quant):
     names, weights, own, chosen = zip(*dry_run(path, quant), strict=True)
     assert dict(zip(names, own, strict=True)) == dict(zip(names, chosen, strict=True))
     assert round(sum(weights) / 1e9, 2) == PARAMETERS[shape]
+
+
+@pytest.mark.parametrize("quant", ["Q4_0", "Q8_0", "Q4_K_M", "Q3_K_M"])
+@pytest.mark.parametrize(("shape", "block"), [("qwen35-27b", 64), ("qwen35-35b-a3b", 40)])
+def test_the_mtp_block_has_llama_quantizes_mix(tmp_path, shape, block, quant):
+    path = synth(tmp_path / "m.gguf", shape, quant, "--sparse", "--mtp")
+    names, _, own, chosen = zip(*dry_run(path, quant), strict=True)
+    assert dict(zip(names, own, strict=True)) == dict(zip(names, chosen, strict=True))
+    assert sum(name.startswith(f"blk.{block}.") for name in names) == (15 if block == 64 else 20)
+
+
+@pytest.mark.parametrize("shape", ["tiny-qwen35", "tiny-qwen35moe"])
+def test_the_mtp_block_loads_in_llama_cpp_and_leaves_the_trunk_alone(tmp_path, shape):
+    plain = synth(tmp_path / "plain.gguf", shape, "Q8_0")
+    headed = synth(tmp_path / "headed.gguf", shape, "Q8_0", "--mtp")
+    assert headed.stat().st_size > plain.stat().st_size
+    tokens, expected = llama_cpp_logits(plain, "a ab")
+    assert_same_bits(llama_cpp_logits(headed, "a ab")[1], expected)
+    assert_same_bits(diemux_logits(headed, tokens), diemux_logits(plain, tokens))
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -82,7 +101,7 @@ def test_the_seed_decides_the_bytes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "wrong", [["--layers", 0], ["--quant", "Q9"], ["--quant", "Q4_K_M", "--pure"]]
+    "wrong", [["--layers", 0], ["--quant", "Q9"], ["--mtp"], ["--quant", "Q4_K_M", "--pure"]]
 )
 def test_a_wrong_request_writes_nothing(tmp_path, wrong):
     diemux("synth", "--shape", "tiny-llama", "--out", tmp_path / "m.gguf", *wrong, expect=2)
