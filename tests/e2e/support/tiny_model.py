@@ -3,6 +3,7 @@
 They share no code with diemux, so a misreading of the format there does not cancel out here.
 """
 
+import copy
 import struct
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -87,6 +88,8 @@ class Spec:
     biases: bool = False  # On every projection.
     rope_factors: bool = False
     mtp: bool = False
+    mtp_embedding: bool = False  # The MTP block has an embedding of its own.
+    mtp_output: bool = False  # And an output matrix.
 
     def narrow(self, **changes):
         """Smaller, and with no width a multiple of 64."""
@@ -127,6 +130,24 @@ class TinyModel:
         """Sets keys under the architecture's name."""
         for key, value in values.items():
             self.keys[f"{self.spec.architecture}.{prefix}{key}"] = value
+
+    def trunk_alone(self):
+        """The same model, as it is published without its MTP block."""
+        trunk = self._with_tensors(lambda name: not name.startswith(f"blk.{self.spec.layers}."))
+        trunk.set(block_count=self.spec.layers)
+        del trunk.keys[f"{self.spec.architecture}.nextn_predict_layers"]
+        return trunk
+
+    def head_alone(self):
+        """A separate head file, as llama.cpp's converter writes it: all but the trunk's layers."""
+        block = f"blk.{self.spec.layers}."
+        return self._with_tensors(lambda name: name.startswith(block) or "blk." not in name)
+
+    def _with_tensors(self, is_kept):
+        other = copy.copy(self)
+        other.keys = dict(self.keys)
+        other.tensors = {name: tensor for name, tensor in self.tensors.items() if is_kept(name)}
+        return other
 
     def save(self, path):
         header = b"GGUF" + struct.pack("<IQQ", 3, len(self.tensors), len(self.keys))
@@ -170,6 +191,10 @@ class TinyModel:
             self._matrix(block + "nextn.eh_proj", 2 * spec.width, spec.width)
             for name in ("enorm", "hnorm", "shared_head_norm"):
                 self._norm(block + "nextn." + name, spec.width)
+            if spec.mtp_embedding:
+                self._matrix(block + "nextn.embed_tokens", spec.width, VOCABULARY, deviation=1)
+            if spec.mtp_output:
+                self._matrix(block + "nextn.shared_head_head", spec.width, VOCABULARY)
 
     def _attention(self, block):
         spec, size = self.spec, self.spec.head_size
