@@ -59,10 +59,12 @@ int convert_folder(const std::string& path, const Arguments& arguments) {
   gguf::PendingFile file(arguments.out);
   const bool converted = run_unprivileged([&] {
     const hub::OnProgress show = hub::progress_on_stderr();
-    convert::convert(checkpoint, quant, file,
-                     [&](std::uint64_t done_bytes, std::uint64_t total_bytes) {
-                       show({"converting to " + quant, done_bytes, total_bytes});
-                     });
+    convert::convert(
+        checkpoint, quant, file,
+        [&](std::uint64_t done_bytes, std::uint64_t total_bytes) {
+          show({"converting to " + quant, done_bytes, total_bytes});
+        },
+        hub::warn_on_stderr);
   });
   if (!converted) return kExitFailure;
   file.commit();

@@ -29,6 +29,23 @@ QuantType choose_type(const layout::Weight& weight, const Recipe& recipe,
   return all_alike ? stored : QuantType::kF32;
 }
 
+// The model's replies do not depend on its MTP head, so one that does not fit is no reason to
+// refuse.
+std::uint32_t usable_mtp_layers(RecipeBook& book, layout::Shape shape,
+                                const OnWarning& on_warning) {
+  if (!shape.architecture.starts_with("qwen35")) return 0;
+  shape.mtp_layers = book.count_mtp_layers();
+  try {
+    for (const layout::Weight& weight : layout::weights_of(shape)) {
+      if (weight.layer >= shape.layers) book.find(shape, weight);
+    }
+  } catch (const Error& error) {
+    if (on_warning) on_warning(fmt::format("{}, so the MTP head is left out", error.what()));
+    return 0;
+  }
+  return shape.mtp_layers;
+}
+
 void write_tensor(const Recipe& recipe, QuantType type,
                   const std::function<void(std::span<const std::byte>)>& write) {
   const std::uint64_t chunk_rows = std::max<std::uint64_t>(1, kChunkWeights / recipe.columns);
@@ -57,7 +74,7 @@ bool can_convert_to(const std::string& quant) {
 }
 
 void convert(const Checkpoint& checkpoint, const std::string& quant, gguf::PendingFile& file,
-             const OnProgress& on_progress) {
+             const OnProgress& on_progress, const OnWarning& on_warning) {
   if (!can_convert_to(quant))
     throw Error(fmt::format("safetensors convert to {}, not {}", kQuantChoices, quant));
   Settings settings = read_settings(checkpoint);
@@ -65,6 +82,8 @@ void convert(const Checkpoint& checkpoint, const std::string& quant, gguf::Pendi
   layout::Shape& shape = settings.config.shape;
   RecipeBook book(checkpoint);
   if (book.has_head()) shape.tied_head = false;
+  shape.mtp_layers = usable_mtp_layers(book, shape, on_warning);
+  layout::set_block_counts(settings.metadata, shape);
 
   std::vector<Recipe> recipes;
   std::vector<gguf::TensorSpec> specs;

@@ -49,6 +49,10 @@ const std::string& checkpoint_name(const std::string& kind) {
       {"ffn_gate_shexp.weight", "mlp.shared_expert.gate_proj.weight"},
       {"ffn_up_shexp.weight", "mlp.shared_expert.up_proj.weight"},
       {"ffn_down_shexp.weight", "mlp.shared_expert.down_proj.weight"},
+      {"nextn.eh_proj.weight", "fc.weight"},
+      {"nextn.enorm.weight", "pre_fc_norm_embedding.weight"},
+      {"nextn.hnorm.weight", "pre_fc_norm_hidden.weight"},
+      {"nextn.shared_head_norm.weight", "norm.weight"},
   };
   return names.at(kind);
 }
@@ -100,7 +104,7 @@ void add_changes(const layout::Shape& shape, const std::string& kind, Recipe& re
   }
 }
 
-// Vision towers, multi-token prediction, and tables that older versions saved.
+// Vision towers, an MTP head that was left out, and tables that older versions saved.
 bool is_ignored(std::string_view name) {
   return name.starts_with("model.visual.") || name.starts_with("visual.") ||
          name.starts_with("mtp.") || name.starts_with("model.mtp.") ||
@@ -134,12 +138,25 @@ RecipeBook::RecipeBook(const Checkpoint& checkpoint)
     : source_(checkpoint.name()),
       tensors_(index_tensors(checkpoint)),
       trunk_(tensors_.contains("model.language_model.embed_tokens.weight") ? "model.language_model."
-                                                                           : "model.") {}
+                                                                           : "model."),
+      mtp_(tensors_.contains("model.mtp.fc.weight") ? "model.mtp." : "mtp.") {}
+
+std::uint32_t RecipeBook::count_mtp_layers() const {
+  std::uint32_t count = 0;
+  while (tensors_.contains(fmt::format("{}layers.{}.input_layernorm.weight", mtp_, count))) ++count;
+  return count;
+}
+
+std::string RecipeBook::prefix_of(const layout::Shape& shape, const layout::Weight& weight) const {
+  if (!weight.layer) return trunk_;
+  if (*weight.layer < shape.layers) return fmt::format("{}layers.{}.", trunk_, *weight.layer);
+  if (weight.kind.starts_with("nextn.")) return mtp_;
+  return fmt::format("{}layers.{}.", mtp_, *weight.layer - shape.layers);
+}
 
 Recipe RecipeBook::find(const layout::Shape& shape, const layout::Weight& weight) {
   Recipe recipe{.rows = weight.shape.size() > 1 ? weight.shape[1] : 1, .columns = weight.shape[0]};
-  const std::string prefix =
-      weight.layer ? fmt::format("{}layers.{}.", trunk_, *weight.layer) : trunk_;
+  const std::string prefix = prefix_of(shape, weight);
   if (weight.shape.size() == 3) {
     recipe.parts = take_experts(weight, prefix + "mlp.experts.");
   } else {

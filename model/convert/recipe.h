@@ -39,17 +39,21 @@ class RecipeBook {
   explicit RecipeBook(const Checkpoint& checkpoint);
 
   bool has_head() const { return tensors_.contains("lm_head.weight"); }
+  // config.json is no guide: many fine-tunes name an MTP head that they did not save.
+  std::uint32_t count_mtp_layers() const;
   Recipe find(const layout::Shape& shape, const layout::Weight& weight);
   // Throws if a tensor that could change the model's text output has not been used.
   void require_all_used() const;
 
  private:
+  std::string prefix_of(const layout::Shape& shape, const layout::Weight& weight) const;
   const StoredTensor& take(const std::string& name, const std::vector<std::uint64_t>& shape);
   std::vector<Recipe::Part> take_experts(const layout::Weight& weight, const std::string& prefix);
 
   std::string source_;
   std::map<std::string, StoredTensor> tensors_;
   std::string trunk_;  // What the language model's names begin with.
+  std::string mtp_;    // And those of its head for multi-token prediction.
   std::set<std::string> used_;
 };
 

@@ -100,4 +100,10 @@ OnProgress progress_on_stderr() {
   };
 }
 
+void warn_on_stderr(const std::string& text) {
+  // On a terminal it replaces an unfinished bar.
+  fmt::print(stderr, "{}diemux: warning: {}\n", ::isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "",
+             text);
+}
+
 }  // namespace diemux::hub

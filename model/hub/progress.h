@@ -19,4 +19,9 @@ using OnProgress = std::function<void(const Progress&)>;
 // Shows progress on stderr: a bar on a terminal, otherwise a line every few seconds.
 OnProgress progress_on_stderr();
 
+// Told of what went wrong without stopping the work.
+using OnWarning = std::function<void(const std::string&)>;
+
+void warn_on_stderr(const std::string& text);
+
 }  // namespace diemux::hub

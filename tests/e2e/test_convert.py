@@ -13,12 +13,16 @@ from support.checkpoints import (
     FAMILIES,
     LLAMA3_ROPE,
     edit_json,
+    mtp_tensors,
     random_model,
+    random_mtp_head,
     save_tokenizer,
+    transformers_drafts,
     transformers_logits,
 )
 from support.logits import diemux_logits, largest_error, llama_cpp_logits
 from support.mock_hub import REPO, MockHub
+from support.mtp_reference import draft_logits, read_model
 
 TEXT = "Permission is hereby granted, free of charge: 12345 naïve copies 🙂 it's  done."
 
@@ -299,12 +303,63 @@ def test_damaged_checkpoints_are_refused(copy_of, tmp_path):
     assert list(tmp_path.iterdir()) == [folder]
 
 
-def test_a_prediction_head_and_a_stale_index_are_left_out(checkpoint, copy_of, tmp_path):
+def test_a_promised_mtp_head_and_a_stale_index_change_nothing(checkpoint, copy_of, tmp_path):
     folder = copy_of("qwen35")
     edit_tensors(
         folder,
         lambda tensors: tensors.update({"mtp.norm.weight": tensors["lm_head.weight"][0].clone()}),
     )
+    edit_json(folder / "config.json", mtp_num_hidden_layers=1)
     (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "gone"}}')
     expected = convert(checkpoint("qwen35")[0], tmp_path / "plain.gguf").read_bytes()
     assert convert(folder, tmp_path / "m.gguf").read_bytes() == expected
+
+
+@pytest.mark.parametrize("family", ["qwen35", "qwen35moe", "qwen35moe-vision"])
+def test_the_mtp_head_drafts_as_in_transformers(checkpoint, copy_of, tmp_path, family):
+    folder, model = copy_of(family), checkpoint(family)[1]
+    head = random_mtp_head(model)
+    edit_tensors(folder, lambda tensors: tensors.update(mtp_tensors(head)))
+    converted = convert(folder, tmp_path / "m.gguf")
+    keys = read(converted)[0]
+    prefix = keys["general.architecture"]
+    assert (keys[f"{prefix}.block_count"], keys[f"{prefix}.nextn_predict_layers"]) == (5, 1)
+
+    tokens, logits = llama_cpp_logits(converted, TEXT)
+    expected = transformers_logits(model, tokens)
+    assert largest_error(logits, expected) < 1e-4
+    assert largest_error(diemux_logits(converted, tokens), expected) < 1e-4
+    drafts = np.array(draft_logits(read_model(converted), tokens, 3))
+    assert largest_error(drafts, np.array(transformers_drafts(model, head, tokens, 3))) < 1e-4
+
+
+def test_every_way_to_store_an_mtp_head_gives_the_same_file(checkpoint, copy_of, tmp_path):
+    folder = copy_of("qwen35moe")
+    head = mtp_tensors(random_mtp_head(checkpoint("qwen35moe")[1]))
+    edit_tensors(folder, lambda tensors: tensors.update(head))
+    expected = convert(folder, tmp_path / "stacked.gguf").read_bytes()
+
+    def unstack_and_rename(tensors):
+        experts = "mtp.layers.0.mlp.experts."
+        gates, ups = tensors.pop(experts + "gate_up_proj").chunk(2, 1)
+        stacks = {"gate": gates, "up": ups, "down": tensors.pop(experts + "down_proj")}
+        for kind, stack in stacks.items():
+            for i, matrix in enumerate(stack):
+                tensors[f"{experts}{i}.{kind}_proj.weight"] = matrix.clone()
+        for name in [name for name in tensors if name.startswith("mtp.")]:
+            tensors["model." + name] = tensors.pop(name)
+
+    edit_tensors(folder, unstack_and_rename)
+    assert convert(folder, tmp_path / "single.gguf").read_bytes() == expected
+
+
+def test_an_mtp_head_that_does_not_fit_is_left_out_with_a_warning(checkpoint, copy_of, tmp_path):
+    folder, out = copy_of("qwen35"), tmp_path / "m.gguf"
+    head = mtp_tensors(random_mtp_head(checkpoint("qwen35")[1]))
+    del head["mtp.fc.weight"]
+    edit_tensors(folder, lambda tensors: tensors.update(head))
+    warning = diemux("pull", folder, "--quant", "F32", "--out", out).stderr
+    assert "mtp.fc.weight is missing, so the MTP head is left out" in warning
+    assert (
+        out.read_bytes() == convert(checkpoint("qwen35")[0], tmp_path / "plain.gguf").read_bytes()
+    )

@@ -137,6 +137,12 @@ def random_model(family):
     else:
         config = transformers.AutoConfig.for_model(model_type, **COMMON | settings)
         model = transformers.AutoModelForCausalLM.from_config(config)
+    return _randomized(model)
+
+
+def _randomized(model):
+    import torch
+
     for name, parameter in model.named_parameters():
         if parameter.ndim > 1:
             parameter.data.normal_(0, parameter.shape[-1] ** -0.5)
@@ -152,6 +158,53 @@ def transformers_logits(model, tokens):
 
     with torch.no_grad():
         return model(torch.tensor([tokens])).logits[0].numpy()
+
+
+def random_mtp_head(model):
+    """transformers' generic MTP layer, around one of `model`'s attention layers."""
+    from transformers.modeling_layers import MtpLayer
+
+    trunk = model.get_decoder()
+    last = len(trunk.layers) - 1
+    return _randomized(MtpLayer(trunk.config, type(trunk.layers[last]), type(trunk.norm), last))
+
+
+def mtp_tensors(head):
+    """Under the names that Qwen's checkpoints use. Experts are stacked."""
+    names = {
+        "eh_proj": "fc",
+        "enorm": "pre_fc_norm_embedding",
+        "hnorm": "pre_fc_norm_hidden",
+        "post_norm": "norm",
+        "mtp_block": "layers.0",
+    }
+    parts = ((*name.split(".", 1), tensor) for name, tensor in head.state_dict().items())
+    return {f"mtp.{names[module]}.{rest}": tensor.clone() for module, rest, tensor in parts}
+
+
+def transformers_drafts(model, head, tokens, count):
+    """Greedy drafts' logits. As in transformers, the head's positions begin at 1."""
+    import torch
+
+    trunk, drafts = model.get_decoder(), []
+    with torch.no_grad():
+        states = trunk(torch.tensor([tokens[:-1]])).last_hidden_state
+        following = tokens[1:]
+        for _ in range(count):
+            rows = len(following)
+            positions = torch.arange(1, rows + 1).expand(3, 1, rows)
+            last = head(
+                trunk.embed_tokens(torch.tensor([following])),
+                states,
+                position_embeddings=trunk.rotary_emb(states, positions),
+                attention_mask=torch.full((rows, rows), -torch.inf).triu(1)[None, None],
+                position_ids=None,
+                past_key_values=None,
+            )[:, -1:]
+            drafts.append(model.lm_head(last)[0, 0].numpy())
+            following = [*following, int(drafts[-1].argmax())]
+            states = torch.cat([states, last], 1)
+    return drafts
 
 
 def edit_json(path, **changes):
