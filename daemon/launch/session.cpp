@@ -1,15 +1,17 @@
 #include "daemon/launch/session.h"
 
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
 namespace diemux::launch {
 
-arch::Model Session::open_model(const std::string& name, const hub::OnProgress& on_progress) const {
+std::shared_ptr<const gguf::File> Session::open_file(const std::string& name,
+                                                     const hub::OnProgress& on_progress) const {
   if (!hub::is_hub_name(name)) {
     const gguf::Opener through_owner = [this](const std::string& path) {
       return rig_.open_model_file(path);
     };
-    return arch::Model(std::make_shared<const gguf::File>(name, through_owner));
+    return std::make_shared<const gguf::File>(name, through_owner);
   }
   if (!cache_) {
     throw std::runtime_error(
@@ -17,8 +19,19 @@ arch::Model Session::open_model(const std::string& name, const hub::OnProgress& 
   }
   hub::PullOptions options = hub::PullOptions::from_environment();
   options.on_progress = on_progress;
+  options.on_warning = [](const std::string& text) { spdlog::warn("{}", text); };
   const std::string path = hub::resolve_model(name, *cache_, options);
-  return arch::Model(std::make_shared<const gguf::File>(hub::open_cached(*cache_, path)));
+  return std::make_shared<const gguf::File>(hub::open_cached(*cache_, path));
+}
+
+arch::Model Session::open_model(const std::string& name, const hub::OnProgress& on_progress) const {
+  return arch::Model(open_file(name, on_progress));
+}
+
+std::shared_ptr<const gguf::File> Session::open_head(const std::string& name) const {
+  if (!hub::is_hub_name(name) || !cache_) return nullptr;
+  const std::optional<std::string> path = hub::cached_head(hub::parse_model_name(name), *cache_);
+  return path ? std::make_shared<const gguf::File>(hub::open_cached(*cache_, *path)) : nullptr;
 }
 
 }  // namespace diemux::launch

@@ -9,6 +9,7 @@
 //   deployment.load();
 //   pipeline::DiePipeline pipeline(deployment);
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -27,8 +28,13 @@ class Session {
   rig::Rig& rig() const { return rig_; }
 
   // One of the granted models, or a file in a granted folder. A hub name is pulled first.
+  std::shared_ptr<const gguf::File> open_file(
+      const std::string& name,
+      const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
   arch::Model open_model(const std::string& name,
                          const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
+  // The separate MTP head that was pulled with a hub name, or null. Open the model first.
+  std::shared_ptr<const gguf::File> open_head(const std::string& name) const;
 
  private:
   rig::Rig& rig_;

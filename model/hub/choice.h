@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,5 +16,8 @@ struct Choice {
 
 // Throws, listing what there is, if nothing matches or several files do.
 Choice choose(const Listing& listing, const std::string& quant);
+
+// The file with an MTP head alone that best suits the chosen model, judged by names and sizes.
+std::optional<RemoteFile> choose_head(const Listing& listing, const Choice& model);
 
 }  // namespace diemux::hub

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <thread>
 
 #include "model/convert/convert.h"
@@ -15,6 +16,7 @@
 #include "model/hub/choice.h"
 #include "model/hub/digest.h"
 #include "model/hub/download.h"
+#include "model/hub/head.h"
 
 namespace diemux::hub {
 namespace {
@@ -36,9 +38,10 @@ bool is_whole(const Folder& cache, const std::string& path) {
 }
 
 // Writes nothing, so that a read-only cache works.
-std::optional<std::string> find_cached(const ModelName& name, const Folder& cache) {
+std::optional<std::string> follow(const ModelName& name, const Folder& cache,
+                                  const std::string& within_repository) {
   constexpr std::uint64_t kMaxReferenceBytes = 1024;
-  const std::string reference = name.id() + "/refs/" + reference_name(name.quant);
+  const std::string reference = name.id() + "/" + within_repository;
   if (!cache.has_file(reference)) return std::nullopt;
   const posix::Fd fd = cache.open(reference, O_RDONLY);
   std::string target(std::min(kMaxReferenceBytes, gguf::file_bytes(fd.get(), reference)), '\0');
@@ -47,6 +50,15 @@ std::optional<std::string> find_cached(const ModelName& name, const Folder& cach
   if (target.find("/.") != std::string::npos || target.starts_with('.') || !is_whole(cache, path))
     return std::nullopt;
   return path;
+}
+
+std::optional<std::string> find_cached(const ModelName& name, const Folder& cache) {
+  return follow(name, cache, "refs/" + reference_name(name.quant));
+}
+
+// The ID of ".../ID/NAME.gguf".
+std::string id_of(const std::string& path) {
+  return std::filesystem::path(path).parent_path().filename();
 }
 
 // Names the folder of these files by their content, so a commit that changes others costs nothing.
@@ -64,6 +76,7 @@ class Pull {
       : name_(name),
         cache_(cache),
         on_progress_(options.on_progress ? options.on_progress : [](const Progress&) {}),
+        on_warning_(options.on_warning ? options.on_warning : [](const std::string&) {}),
         http_(options.endpoint, options.token),
         listing_(list_repository(http_, name, on_progress_)),
         choice_(choose(listing_, name.quant)),
@@ -71,11 +84,14 @@ class Pull {
 
   std::string run() {
     const posix::Fd lock = take_lock();
-    const std::string target = choice_.shards.empty() ? convert_checkpoint() : fetch_shards();
+    const std::string target =
+        choice_.shards.empty() ? convert_checkpoint() : fetch(choice_.shards);
     std::string path = repository_.path_of(target);
-    open_cached(cache_, path);
-    write_reference(name_.quant, target);
-    if (choice_.quant != name_.quant) write_reference(choice_.quant, target);
+    // Before the references, so that an interrupted pull comes back for the rest of the head.
+    if (const gguf::File model = open_cached(cache_, path); lacks_head(model)) try_head(model);
+    write_reference("refs", reference_name(name_.quant), target);
+    if (choice_.quant != name_.quant)
+      write_reference("refs", reference_name(choice_.quant), target);
     return path;
   }
 
@@ -90,18 +106,41 @@ class Pull {
     return lock;
   }
 
-  void write_reference(const std::string& quant, const std::string& target) const {
-    const Folder references = repository_.subfolder("refs");
-    gguf::PendingFile file(references, reference_name(quant));
+  void write_reference(const std::string& folder, const std::string& name,
+                       const std::string& target) const {
+    const Folder references = repository_.subfolder(folder);
+    gguf::PendingFile file(references, name);
     const std::string line = target + "\n";
     file.append(std::as_bytes(std::span(line)));
     file.commit();
   }
 
-  std::string fetch_shards() {
-    const std::string id = content_id(choice_.shards);
-    download(http_, listing_, choice_.shards, repository_.subfolder(id), on_progress_);
-    return id + "/" + choice_.shards.front().name();
+  std::string fetch(const std::vector<RemoteFile>& shards) {
+    const std::string id = content_id(shards);
+    download(http_, listing_, shards, repository_.subfolder(id), on_progress_);
+    return id + "/" + shards.front().name();
+  }
+
+  // The model works without a head. What `on_progress_` throws to cancel is not caught.
+  void try_head(const gguf::File& model) {
+    const std::optional<RemoteFile> head = choose_head(listing_, choice_);
+    if (!head) return;
+    const auto warn = [&](const std::exception& error) {
+      on_warning_(
+          fmt::format("hf:{} will run without the MTP head {}: {}. `pull --update` tries again",
+                      name_.id(), gguf::printable(head->path), error.what()));
+    };
+    try {
+      const std::string target = fetch({*head});
+      require_head_of(model, open_cached(cache_, repository_.path_of(target)));
+      write_reference("heads", id_of(model.path()), target);
+    } catch (const Error& error) {
+      warn(error);
+    } catch (const gguf::Error& error) {
+      warn(error);
+    } catch (const std::system_error& error) {
+      warn(error);
+    }
   }
 
   std::string convert_checkpoint() {
@@ -122,10 +161,12 @@ class Pull {
     const Folder source = folder.subfolder("source");
     fetch_checkpoint(settings, source);
     gguf::PendingFile file(folder, name);
-    convert::convert(convert::Checkpoint(source, name_.id()), choice_.quant, file,
-                     [&](std::uint64_t done_bytes, std::uint64_t total_bytes) {
-                       on_progress_({"converting to " + choice_.quant, done_bytes, total_bytes});
-                     });
+    convert::convert(
+        convert::Checkpoint(source, name_.id()), choice_.quant, file,
+        [&](std::uint64_t done_bytes, std::uint64_t total_bytes) {
+          on_progress_({"converting to " + choice_.quant, done_bytes, total_bytes});
+        },
+        on_warning_);
     file.commit();
     for (const std::string& input : source.names()) ::unlinkat(source.fd(), input.c_str(), 0);
     ::unlinkat(folder.fd(), "source", AT_REMOVEDIR);
@@ -146,6 +187,7 @@ class Pull {
   const ModelName& name_;
   const Folder& cache_;
   OnProgress on_progress_;
+  OnWarning on_warning_;
   Http http_;
   Listing listing_;
   Choice choice_;
@@ -155,7 +197,9 @@ class Pull {
 }  // namespace
 
 PullOptions PullOptions::from_environment() {
-  PullOptions options{.token = environment("HF_TOKEN"), .on_progress = progress_on_stderr()};
+  PullOptions options{.token = environment("HF_TOKEN"),
+                      .on_progress = progress_on_stderr(),
+                      .on_warning = warn_on_stderr};
   if (std::string endpoint = environment("HF_ENDPOINT"); !endpoint.empty())
     options.endpoint = std::move(endpoint);
   return options;
@@ -172,6 +216,11 @@ std::string pull(const ModelName& name, const Folder& cache, const PullOptions& 
     throw Error(fmt::format("{}; run `chown -R {} {}`, or set DIEMUX_CACHE to another folder",
                             error.what(), ::geteuid(), cache.path()));
   }
+}
+
+std::optional<std::string> cached_head(const ModelName& name, const Folder& cache) {
+  const std::optional<std::string> model = find_cached(name, cache);
+  return model ? follow(name, cache, "heads/" + id_of(*model)) : std::nullopt;
 }
 
 std::string resolve_model(const std::string& model, const Folder& cache,

@@ -72,6 +72,39 @@ TEST(Choice, ConvertsOnlyWhenNoGgufMatches) {
   EXPECT_THAT(chosen({"pytorch_model.bin"}, ""), HasSubstr("neither"));
 }
 
+TEST(Choice, TakesNoHeadForAModel) {
+  const std::vector<std::string> paths{"m-Q8_0.gguf", "mtp-m-Q4_0.gguf", "MTP/m-MTP-Q8_0.gguf"};
+  EXPECT_EQ(chosen(paths, ""), "m-Q8_0.gguf");
+  EXPECT_EQ(chosen(paths, "MTP-M-Q4_0.GGUF"), "mtp-m-Q4_0.gguf");
+  EXPECT_EQ(chosen({"MTP/m-Q8_0.gguf"}, ""), "MTP/m-Q8_0.gguf");
+  EXPECT_EQ(chosen({"m-MTP-Q8_0.gguf"}, ""), "m-MTP-Q8_0.gguf");
+}
+
+// The path of the head for a model of 100 bytes, or "none".
+std::string head_for(const std::string& model, std::vector<RemoteFile> others) {
+  Listing listing{"owner/repo", "", std::move(others)};
+  listing.files.push_back({model, 100});
+  const std::optional<RemoteFile> head = choose_head(listing, choose(listing, ""));
+  return head ? head->path : "none";
+}
+
+TEST(Choice, FindsTheHeadWithTheClosestName) {
+  const std::vector<RemoteFile> heads{{"mtp-big-BF16.gguf", 16},
+                                      {"mtp-big-Q8_0.gguf", 8},
+                                      {"MTP/mtp-big-Q4_0.gguf", 4},
+                                      {"MTP/small-MTP-F16.gguf", 2},
+                                      {"MTP/small-MTP-F32.gguf", 3}};
+  EXPECT_EQ(head_for("big-Q4_K_M.gguf", heads), "MTP/mtp-big-Q4_0.gguf");
+  EXPECT_EQ(head_for("big-BF16.gguf", heads), "mtp-big-BF16.gguf");
+  EXPECT_EQ(head_for("big-IQ4_XS.gguf", heads), "mtp-big-Q8_0.gguf");
+  EXPECT_EQ(head_for("small-Q8_0.gguf", heads), "MTP/small-MTP-F16.gguf");
+}
+
+TEST(Choice, TakesNoModelForAHead) {
+  EXPECT_EQ(head_for("m-Q4_0.gguf", {{"MTP/m-Q4_0.gguf", 105}, {"m-MTP-Q2_K.gguf", 50}}), "none");
+  EXPECT_EQ(head_for("MTP/m-Q4_0.gguf", {{"MTP/m-Q2_K.gguf", 50}}), "none");
+}
+
 TEST(Pull, IsCancelledWhileAHubSaysNothing) {
   const posix::Fd silent(::socket(AF_INET, SOCK_STREAM, 0));
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
