@@ -36,11 +36,22 @@ class GrammarMatcher : public Matcher {
     if (token >= vocabulary_ || !matcher_.AcceptToken(token)) {
       throw std::runtime_error(fmt::format("token {} does not fit the reply's grammar", token));
     }
+    ++accepted_;
+  }
+
+  void roll_back(std::uint32_t tokens) override {
+    if (tokens > accepted_) {
+      throw std::runtime_error(
+          fmt::format("a grammar cannot undo {} of {} tokens", tokens, accepted_));
+    }
+    matcher_.Rollback(static_cast<int>(tokens));
+    accepted_ -= tokens;
   }
 
  private:
   xgrammar::GrammarMatcher matcher_;
   std::size_t vocabulary_;
+  std::uint32_t accepted_ = 0;
 };
 
 xgrammar::TokenizerInfo index_vocabulary(const text::Tokenizer& tokenizer) {

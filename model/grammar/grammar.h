@@ -32,8 +32,12 @@ class Matcher {
   // Sets bit t % 32 of word t / 32 if token t may come next, and clears every other bit. The mask
   // may be longer than the vocabulary. Stop tokens are allowed only where the reply may end.
   virtual void fill_mask(std::span<std::uint32_t> mask) = 0;
-  // Advances past a token. Throws std::runtime_error if the mask did not allow it.
+  // Advances past a token. Throws std::runtime_error, and changes nothing, if the mask did not
+  // allow it. After a stop token, only roll_back() may be called.
   virtual void accept(text::Token token) = 0;
+  // Forgets the last tokens, which may be any number of those accepted. Throws std::runtime_error,
+  // and changes nothing, for more.
+  virtual void roll_back(std::uint32_t tokens) = 0;
 };
 
 // One per model. Any number of threads may share it.

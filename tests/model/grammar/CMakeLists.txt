@@ -1,0 +1,1 @@
+diemux_test(grammar_test diemux_grammar)
