@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "daemon/api/fields.h"
+#include "daemon/launch/speculation_options.h"
 
 namespace diemux::api {
 namespace {
@@ -17,8 +18,9 @@ using service::ModelStatus;
 using service::ServedModel;
 
 Json model_report(const ServedModel& model, const ModelStatus& status) {
+  const launch::ModelOptions& options = model.settings().options;
   Json report = {{"name", model.settings().name},
-                 {"source", model.settings().options.model},
+                 {"source", options.model},
                  {"state", name_of(status.state)},
                  {"context", status.plan.capacity.context},
                  {"running", status.counts.running},
@@ -28,7 +30,12 @@ Json model_report(const ServedModel& model, const ModelStatus& status) {
                  {"prompt_tokens", model.usage.prompt_tokens},
                  {"cached_tokens", model.usage.cached_tokens},
                  {"prefill_rows", status.counts.prefill_rows},
-                 {"generated_tokens", model.usage.generated_tokens}};
+                 {"generated_tokens", model.usage.generated_tokens},
+                 {"drafted_tokens", status.counts.drafts.drafted},
+                 {"accepted_draft_tokens", status.counts.drafts.accepted},
+                 {"speculate", options.speculate}};
+  if (!options.draft.empty()) report["draft"] = options.draft;
+  if (options.draft_tokens) report["draft_tokens"] = *options.draft_tokens;
   if (!status.failure.empty()) report["error"] = status.failure;
   if (status.state == ModelState::kLoading || status.state == ModelState::kRecovering) {
     report["progress"] = {{"activity", status.progress.activity},
@@ -82,10 +89,31 @@ Json slot_report(const rig::SlotCounters& slot) {
           {"longest_swap_seconds", slot.longest_swap_seconds}};
 }
 
+constexpr const char* kSourceRule =
+    "must be a configured model's name, or a file in a model folder";
+
+void read_speculation(const Fields& body, const service::Fleet& fleet,
+                      launch::ModelOptions& options) {
+  if (const auto mode = body.text("speculate")) launch::change_speculation(options, *mode);
+  if (const auto draft = body.text("draft")) {
+    if (draft->find('\0') != std::string::npos) body.reject("draft", kSourceRule);
+    const config::Model* configured = fleet.configured(*draft);
+    options.draft = configured != nullptr ? configured->options.model : *draft;
+  }
+  if (const auto tokens = body.integer("draft_tokens", 1, launch::kMaxDraftTokens)) {
+    options.draft_tokens = *tokens;
+  }
+  try {
+    launch::check_speculation(options);
+  } catch (const launch::SpeculationError& error) {
+    body.reject(error.key, error.problem);
+  }
+}
+
 config::Model read_load_request(const Fields& body, const service::Fleet& fleet) {
   const std::string source = body.text("model").value_or("");
   if (source.empty() || source.find('\0') != std::string::npos) {
-    body.reject("model", "must be a configured model's name, or a file in a model folder");
+    body.reject("model", kSourceRule);
   }
   config::Model model{.name = config::default_model_name(source), .options = {.model = source}};
   if (const config::Model* configured = fleet.configured(source)) model = *configured;
@@ -103,6 +131,7 @@ config::Model read_load_request(const Fields& body, const service::Fleet& fleet)
   }
   if (const auto context = body.integer("ctx", 1, INT32_MAX)) options.context = *context;
   options.kv = body.text("kv").value_or(options.kv);
+  read_speculation(body, fleet, options);
   return model;
 }
 

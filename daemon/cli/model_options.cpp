@@ -1,5 +1,7 @@
 #include "daemon/cli/model_options.h"
 
+#include "daemon/launch/speculation_options.h"
+
 namespace diemux::cli {
 
 void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig) {
@@ -39,6 +41,11 @@ void add_model_options(std::vector<Option>& options, launch::ModelOptions& model
       {"--die-ids", &model.die_ids, "Which dies to use, as 0,3 or as PCI addresses"},
       {"--ctx", &model.context, "The longest sequence, in tokens (default: what fits)"},
       {"--kv", &model.kv, "How keys and values are kept", false, {"f16", "f32", "q8_0"}},
+      {"--speculate", &model.speculate, "What guesses the next tokens (auto: what the model has)",
+       false, launch::speculation_modes()},
+      {"--draft", &model.draft, "A small model that guesses them, or a file with an MTP head"},
+      {"--draft-tokens", &model.draft_tokens,
+       "Tokens guessed at a time, from 1 to 7 (default: as many as pay)"},
   };
   options.insert(options.end(), added.begin(), added.end());
 }

@@ -12,7 +12,7 @@ namespace diemux::cli {
 // --rig, --backend, --overlap, --die-timeout, --threads, --trace, --trace-ops and every --sim-*.
 void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig);
 
-// --model, --dies, --die-ids, --ctx and --kv.
+// --model, --dies, --die-ids, --ctx, --kv, --speculate, --draft and --draft-tokens.
 void add_model_options(std::vector<Option>& options, launch::ModelOptions& model,
                        bool model_required = true);
 

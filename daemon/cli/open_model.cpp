@@ -1,6 +1,7 @@
 #include "daemon/cli/open_model.h"
 
 #include "daemon/cli/command.h"
+#include "daemon/launch/speculation_options.h"
 #include "daemon/owner/account.h"
 #include "model/hub/pull.h"
 
@@ -15,25 +16,62 @@ hub::ModelName parse_name(const std::string& model) {
   }
 }
 
+// Making one may need root, and reads nothing. The rest is for after privileges are dropped.
+class Source {
+ public:
+  Source(std::string model, const std::optional<owner::Account>& account)
+      : model_(std::move(model)) {
+    if (!hub::is_hub_name(model_)) {
+      for (const std::string& path : gguf::shard_paths(model_))
+        shards_.push_back(gguf::open_shard(path));
+      return;
+    }
+    name_ = parse_name(model_);
+    std::optional<hub::CacheOwner> cache_owner;
+    if (account) cache_owner = {account->uid, account->gid};
+    cache_ = hub::open_cache(hub::default_cache_path(), cache_owner);
+  }
+
+  gguf::File open(bool update = false) {
+    if (!cache_) return {model_, std::move(shards_)};
+    hub::PullOptions options = hub::PullOptions::from_environment();
+    options.update = update;
+    return hub::open_cached(*cache_, hub::pull(name_, *cache_, options));
+  }
+
+  std::shared_ptr<const gguf::File> open_head() const {
+    if (!cache_) return nullptr;
+    const std::optional<std::string> path = hub::cached_head(name_, *cache_);
+    return path ? std::make_shared<const gguf::File>(hub::open_cached(*cache_, *path)) : nullptr;
+  }
+
+ private:
+  std::string model_;
+  std::vector<posix::Fd> shards_;
+  hub::ModelName name_;
+  std::optional<gguf::Folder> cache_;
+};
+
 }  // namespace
 
 gguf::File open_model(const std::string& model, bool update) {
   const std::optional<owner::Account> account = owner::service_account();
-  if (!hub::is_hub_name(model)) {
-    std::vector<posix::Fd> shards;
-    for (const std::string& path : gguf::shard_paths(model))
-      shards.push_back(gguf::open_shard(path));
-    owner::drop_privileges(account);
-    return {model, std::move(shards)};
-  }
-  const hub::ModelName name = parse_name(model);
-  std::optional<hub::CacheOwner> cache_owner;
-  if (account) cache_owner = {account->uid, account->gid};
-  const gguf::Folder cache = hub::open_cache(hub::default_cache_path(), cache_owner);
+  Source source(model, account);
   owner::drop_privileges(account);
-  hub::PullOptions options = hub::PullOptions::from_environment();
-  options.update = update;
-  return hub::open_cached(cache, hub::pull(name, cache, options));
+  return source.open(update);
+}
+
+ModelFiles open_model_files(const launch::ModelOptions& options) {
+  launch::check_speculation(options);
+  const std::optional<owner::Account> account = owner::service_account();
+  Source model(options.model, account);
+  std::optional<Source> draft;
+  if (!options.draft.empty()) draft.emplace(options.draft, account);
+  owner::drop_privileges(account);
+  ModelFiles files{.model = std::make_shared<const gguf::File>(model.open())};
+  files.head = model.open_head();
+  if (draft) files.draft = std::make_shared<const gguf::File>(draft->open());
+  return files;
 }
 
 }  // namespace diemux::cli

@@ -11,6 +11,7 @@
 #include "daemon/cli/command.h"
 #include "daemon/cli/model_options.h"
 #include "daemon/launch/launch.h"
+#include "daemon/launch/speculation_options.h"
 
 namespace diemux::cli {
 namespace {
@@ -54,6 +55,11 @@ launch::RigOptions merge(launch::RigOptions flags, const launch::RigOptions& fil
   return flags;
 }
 
+bool chooses_speculation(const launch::ModelOptions& options) {
+  return options.speculate != launch::ModelOptions().speculate || !options.draft.empty() ||
+         options.draft_tokens;
+}
+
 std::optional<config::Model> model_of(const Arguments& arguments) {
   config::Model model = arguments.model;
   const launch::ModelOptions& options = model.options;
@@ -61,11 +67,12 @@ std::optional<config::Model> model_of(const Arguments& arguments) {
     const config::Model defaults;
     if (options.dies || !options.die_ids.empty() || options.context || !model.name.empty() ||
         options.kv != defaults.options.kv || model.parallel || model.queue != defaults.queue ||
-        !arguments.chat_template_file.empty()) {
+        !arguments.chat_template_file.empty() || chooses_speculation(options)) {
       throw UsageError("a model's flags need --model; in a configuration file, use [[model]] keys");
     }
     return std::nullopt;
   }
+  launch::check_speculation(options);
   if (model.name.empty()) model.name = config::default_model_name(options.model);
   if (const std::string problem = config::model_name_problem(model.name); !problem.empty()) {
     throw UsageError("the model's name, which --name sets, " + problem);
@@ -139,6 +146,10 @@ void print(const config::Config& config) {
     std::cout << fmt::format("model {}: {}, dies {}, die_ids [{}], ctx {}, kv {}\n", model.name,
                              options.model, or_auto(options.dies), fmt::join(options.die_ids, ","),
                              or_auto(options.context), options.kv);
+    if (!chooses_speculation(options)) continue;
+    std::cout << fmt::format("  speculate {}, draft {}, draft_tokens {}\n", options.speculate,
+                             options.draft.empty() ? "none" : options.draft,
+                             or_auto(options.draft_tokens));
   }
 }
 
@@ -148,12 +159,12 @@ int run(const Arguments& arguments) {
     print(config);
     return kExitSuccess;
   }
-  launch::Grants grants{.model_folders = config.model_folders,
-                        .socket_path = config.socket,
-                        .socket_group = config.socket_group,
-                        .listen = config.listen,
-                        .restart = true};
-  for (const config::Model& model : config.models) grants.models.push_back(model.options.model);
+  const launch::Grants grants{.models = config.sources(),
+                              .model_folders = config.model_folders,
+                              .socket_path = config.socket,
+                              .socket_group = config.socket_group,
+                              .listen = config.listen,
+                              .restart = true};
   return launch::run_server(config.rig, grants, [&config](launch::Session& session) {
     api::serve(session, config);
     return kExitSuccess;

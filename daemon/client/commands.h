@@ -36,6 +36,9 @@ struct LoadOptions {
   std::vector<std::string> die_ids;
   std::optional<std::uint32_t> context;
   std::string kv;
+  std::string speculate;
+  std::string draft;
+  std::optional<std::uint32_t> draft_tokens;
 };
 
 // Shows progress until the model is ready. An interrupt cancels the load.

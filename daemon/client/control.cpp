@@ -20,18 +20,23 @@ Json status_of(const Client& client, const std::string& name) {
   return nullptr;
 }
 
-Json request_for(const LoadOptions& options) {
+// The daemon does not know the folder that this command runs in.
+std::string for_daemon(const std::string& source) {
   std::error_code ignored;
-  // The daemon does not know the folder that this command runs in.
-  const bool is_file = std::filesystem::is_regular_file(options.model, ignored);
-  Json request = {
-      {"model", is_file ? std::filesystem::absolute(options.model).lexically_normal().string()
-                        : options.model}};
+  if (!std::filesystem::is_regular_file(source, ignored)) return source;
+  return std::filesystem::absolute(source).lexically_normal();
+}
+
+Json request_for(const LoadOptions& options) {
+  Json request = {{"model", for_daemon(options.model)}};
   if (!options.name.empty()) request["name"] = options.name;
   if (options.dies) request["dies"] = *options.dies;
   if (!options.die_ids.empty()) request["die_ids"] = options.die_ids;
   if (options.context) request["ctx"] = *options.context;
   if (!options.kv.empty()) request["kv"] = options.kv;
+  if (!options.speculate.empty()) request["speculate"] = options.speculate;
+  if (!options.draft.empty()) request["draft"] = for_daemon(options.draft);
+  if (options.draft_tokens) request["draft_tokens"] = *options.draft_tokens;
   return request;
 }
 

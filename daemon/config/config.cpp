@@ -11,6 +11,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "daemon/launch/launch.h"
 #include "model/hub/name.h"
 
 namespace diemux::config {
@@ -40,6 +41,14 @@ const Model* Config::find_model(const std::string& name) const {
     if (model.name == name || model.options.model == name) return &model;
   }
   return nullptr;
+}
+
+std::vector<std::string> Config::sources() const {
+  std::vector<std::string> all;
+  for (const Model& model : models) {
+    for (std::string& source : launch::sources_of(model.options)) all.push_back(std::move(source));
+  }
+  return all;
 }
 
 std::string read_text_file(const std::string& path) {

@@ -54,6 +54,8 @@ struct Config {
 
   // By name or source; null if there is none.
   const Model* find_model(const std::string& name) const;
+  // Those of the models and of their drafts.
+  std::vector<std::string> sources() const;
 };
 
 // Throws Error, which names the file, the line and the key. Paths are taken from the file's folder.

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "daemon/config/config.h"
+#include "daemon/launch/speculation_options.h"
 #include "model/hub/name.h"
 
 namespace diemux::config {
@@ -147,6 +148,13 @@ void read_rig(Section section, launch::RigOptions& rig) {
   section.reject_other_keys("of [rig]");
 }
 
+void read_speculation(Section& section, launch::ModelOptions& options) {
+  section.text("speculate", options.speculate, launch::speculation_modes());
+  section.text("draft", options.draft);
+  section.count("draft_tokens", options.draft_tokens, 1, launch::kMaxDraftTokens);
+  if (!hub::is_hub_name(options.draft)) options.draft = section.resolved(options.draft);
+}
+
 Model read_model(Section section, const std::vector<Model>& earlier) {
   Model model;
   launch::ModelOptions& options = model.options;
@@ -157,6 +165,7 @@ Model read_model(Section section, const std::vector<Model>& earlier) {
   section.list("die_ids", options.die_ids);
   section.count("ctx", options.context, 1, 1 << 24);
   section.text("kv", options.kv, {"f16", "f32", "q8_0"});
+  read_speculation(section, options);
   section.count("parallel", model.parallel, 1, kMaxParallel);
   section.count("queue", model.queue, 1, kMaxQueue);
   section.count("snapshots", model.snapshots, 0, 1024);
@@ -173,6 +182,11 @@ Model read_model(Section section, const std::vector<Model>& earlier) {
   if (!hub::is_hub_name(options.model)) options.model = section.resolved(options.model);
   if (const std::string problem = model_name_problem(model.name); !problem.empty()) {
     section.reject("name", problem);
+  }
+  try {
+    launch::check_speculation(options);
+  } catch (const launch::SpeculationError& error) {
+    section.reject(error.key, error.problem);
   }
   for (const Model& other : earlier) {
     if (other.name == model.name) section.reject("name", "must differ from every other model's");

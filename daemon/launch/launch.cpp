@@ -139,6 +139,11 @@ posix::Fd open_trace_file(const RigOptions& options) {
 
 }  // namespace
 
+std::vector<std::string> sources_of(const ModelOptions& options) {
+  if (options.draft.empty()) return {options.model};
+  return {options.model, options.draft};
+}
+
 int run_server(const RigOptions& options, const Grants& grants,
                const std::function<int(Session&)>& server) {
   const barswap::Survey survey = barswap::survey_machine();
@@ -175,7 +180,7 @@ int run_server(const RigOptions& options, const Grants& grants,
     rig::Rig rig(info, std::move(start),
                  trace_file ? std::make_unique<rig::Trace>(std::move(trace_file), options.trace_ops)
                             : nullptr);
-    Session session(rig, std::move(cache));
+    Session session(rig, std::move(cache), grants.models, grants.model_folders);
     try {
       return server(session);
     } catch (const OptionError& error) {

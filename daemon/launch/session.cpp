@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 namespace diemux::launch {
 
 std::shared_ptr<const gguf::File> Session::open_file(const std::string& name,
@@ -11,9 +13,9 @@ std::shared_ptr<const gguf::File> Session::open_file(const std::string& name,
     const gguf::Opener through_owner = [this](const std::string& path) {
       return rig_.open_model_file(path);
     };
-    return std::make_shared<const gguf::File>(name, through_owner);
+    return std::make_shared<const gguf::File>(find_file(name), through_owner);
   }
-  if (!cache_) {
+  if (!cache_ || !is_granted(name)) {
     throw std::runtime_error(
         fmt::format("{} was not named when the daemon started; pull it into a model folder", name));
   }
@@ -32,6 +34,25 @@ std::shared_ptr<const gguf::File> Session::open_head(const std::string& name) co
   if (!hub::is_hub_name(name) || !cache_) return nullptr;
   const std::optional<std::string> path = hub::cached_head(hub::parse_model_name(name), *cache_);
   return path ? std::make_shared<const gguf::File>(hub::open_cached(*cache_, *path)) : nullptr;
+}
+
+bool Session::is_granted(const std::string& name) const {
+  return std::ranges::find(granted_models_, name) != granted_models_.end();
+}
+
+// The owner decides what may be opened. This only finds the folder that a bare name is in.
+std::string Session::find_file(const std::string& name) const {
+  if (is_granted(name) || name.starts_with('/')) return name;
+  for (const std::string& folder : model_folders_) {
+    std::string path = fmt::format("{}/{}", folder, name);
+    try {
+      rig_.open_model_file(path);
+    } catch (const std::exception&) {
+      continue;
+    }
+    return path;
+  }
+  throw std::runtime_error(fmt::format("no model folder has a GGUF file named {}", name));
 }
 
 }  // namespace diemux::launch

@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "daemon/launch/model_options.h"
 #include "daemon/rig/rig.h"
@@ -23,11 +24,17 @@ namespace diemux::launch {
 // What a command has while it runs as the server. Any thread may use it.
 class Session {
  public:
-  Session(rig::Rig& rig, std::optional<gguf::Folder> cache) : rig_(rig), cache_(std::move(cache)) {}
+  Session(rig::Rig& rig, std::optional<gguf::Folder> cache, std::vector<std::string> granted_models,
+          std::vector<std::string> model_folders)
+      : rig_(rig),
+        cache_(std::move(cache)),
+        granted_models_(std::move(granted_models)),
+        model_folders_(std::move(model_folders)) {}
 
   rig::Rig& rig() const { return rig_; }
 
-  // One of the granted models, or a file in a granted folder. A hub name is pulled first.
+  // One of the granted models, or a file in a granted folder, by its whole path or from that
+  // folder. A hub name is pulled first.
   std::shared_ptr<const gguf::File> open_file(
       const std::string& name,
       const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
@@ -37,8 +44,13 @@ class Session {
   std::shared_ptr<const gguf::File> open_head(const std::string& name) const;
 
  private:
+  bool is_granted(const std::string& name) const;
+  std::string find_file(const std::string& name) const;
+
   rig::Rig& rig_;
   std::optional<gguf::Folder> cache_;
+  std::vector<std::string> granted_models_;
+  std::vector<std::string> model_folders_;
 };
 
 }  // namespace diemux::launch

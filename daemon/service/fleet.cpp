@@ -7,12 +7,26 @@
 #include <map>
 #include <utility>
 
+#include "daemon/launch/launch.h"
+
 namespace diemux::service {
 namespace {
 
 constexpr std::chrono::seconds kTakeoverPatience{2};
 
 using rig::Roster;
+
+void refuse_unreachable(const std::string& source, const config::Config& config) {
+  const std::vector<std::string> configured = config.sources();
+  if (std::ranges::find(configured, source) != configured.end()) return;
+  if (hub::is_hub_name(source)) {
+    throw Refusal(
+        "a running daemon loads only files from its model_folders, and configured models");
+  }
+  if (config.model_folders.empty()) {
+    throw Refusal("the daemon has no model folders: set model_folders, or --model-folder");
+  }
+}
 
 }  // namespace
 
@@ -122,13 +136,8 @@ void Fleet::answer_probe() {
 }
 
 void Fleet::load(config::Model settings) {
-  const std::string& source = settings.options.model;
-  if (configured(source) == nullptr && hub::is_hub_name(source)) {
-    throw Refusal(
-        "a running daemon loads only files from its model_folders, and configured models");
-  }
-  if (configured(source) == nullptr && commons_->config.model_folders.empty()) {
-    throw Refusal("the daemon has no model folders: set model_folders, or --model-folder");
+  for (const std::string& source : launch::sources_of(settings.options)) {
+    refuse_unreachable(source, commons_->config);
   }
   for (const auto& other : models()) {
     if (other->settings().name != settings.name) continue;

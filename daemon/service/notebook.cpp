@@ -61,6 +61,8 @@ std::optional<Notes> Notebook::read() const {
     config::Model model = origin < config_.models.size() ? config_.models[origin] : config::Model();
     launch::ModelOptions& options = model.options;
     in >> std::quoted(model.name) >> std::quoted(options.model) >> std::quoted(options.kv);
+    in >> std::quoted(options.speculate) >> std::quoted(options.draft);
+    options.draft_tokens = read_count(in);
     options.dies = read_count(in);
     options.context = read_count(in);
     options.die_ids.resize(read_count(in).value_or(0));
@@ -82,8 +84,10 @@ void Notebook::write(const Notes& notes) {
     const launch::ModelOptions& options = model.options;
     std::ostringstream out;
     out << ' ' << origin_of(model, config_.models) << std::quoted(model.name)
-        << std::quoted(options.model) << std::quoted(options.kv) << options.dies.value_or(0) << ' '
-        << options.context.value_or(0) << ' ' << options.die_ids.size();
+        << std::quoted(options.model) << std::quoted(options.kv) << std::quoted(options.speculate)
+        << std::quoted(options.draft) << options.draft_tokens.value_or(0) << ' '
+        << options.dies.value_or(0) << ' ' << options.context.value_or(0) << ' '
+        << options.die_ids.size();
     for (const std::string& id : options.die_ids) out << std::quoted(id);
     if (text.size() + out.view().size() <= page.text.size()) {
       text += out.view();

@@ -1,0 +1,1 @@
+diemux_test(launch_test diemux_launch diemux_synth)
