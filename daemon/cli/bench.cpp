@@ -5,6 +5,7 @@
 
 #include "daemon/cli/model_options.h"
 #include "daemon/launch/launch.h"
+#include "daemon/launch/speculation_options.h"
 
 namespace diemux::cli {
 namespace {
@@ -17,13 +18,14 @@ struct Arguments {
 
 int run(const Arguments& arguments) {
   bench::validate(arguments.bench);
-  return launch::run_server(
-      arguments.rig, {.models = {arguments.bench.model.model}}, [&](launch::Session& session) {
-        const bench::Results results = bench::run(session, arguments.bench);
-        std::cout << (arguments.json ? bench::as_json(results) : bench::as_text(results));
-        if (!std::cout.flush()) throw std::runtime_error("cannot write the results");
-        return kExitSuccess;
-      });
+  launch::check_speculation(arguments.bench.model);
+  const launch::Grants grants{.models = launch::sources_of(arguments.bench.model)};
+  return launch::run_server(arguments.rig, grants, [&](launch::Session& session) {
+    const bench::Results results = bench::run(session, arguments.bench);
+    std::cout << (arguments.json ? bench::as_json(results) : bench::as_text(results));
+    if (!std::cout.flush()) throw std::runtime_error("cannot write the results");
+    return kExitSuccess;
+  });
 }
 
 Command describe() {

@@ -80,7 +80,7 @@ int run(const Arguments& arguments) {
   if (arguments.prompt_tokens < forecast::kUserPromptTokens + forecast::kUserReplyTokens) {
     throw UsageError("--prompt must be long: 512 tokens at least");
   }
-  const arch::Model model(std::make_shared<const gguf::File>(open_model(arguments.model.model)));
+  const arch::Model model(open_model_files(arguments.model).model);
   const split::Plan plan = plan_on_k80s(model, arguments);
   const auto dies = static_cast<std::uint32_t>(plan.stages.size());
   const forecast::Workload workload{arguments.prompt_tokens, arguments.users.value_or(2 * dies)};

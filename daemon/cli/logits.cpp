@@ -6,6 +6,7 @@
 
 #include "daemon/cli/model_options.h"
 #include "daemon/launch/launch.h"
+#include "daemon/launch/speculation_options.h"
 #include "daemon/pipeline/die_pipeline.h"
 #include "model/gguf/pending_file.h"
 
@@ -92,13 +93,15 @@ int run(const Arguments& arguments) {
   if (arguments.tokens.empty()) throw UsageError("--tokens needs at least one token");
   if (arguments.chunk == 0) throw UsageError("--chunk is at least 1");
   if (arguments.rig.sim_timed) throw UsageError("timed dies compute no logits");
+  launch::check_speculation(arguments.model);
   // The server fills the file, and only this process may have the right to give it its name.
   gguf::PendingFile out(arguments.out);
-  const int code = launch::run_server(arguments.rig, {.models = {arguments.model.model}},
-                                      [&](launch::Session& session) {
-                                        compute(arguments, session, out);
-                                        return kExitSuccess;
-                                      });
+  const int code =
+      launch::run_server(arguments.rig, {.models = launch::sources_of(arguments.model)},
+                         [&](launch::Session& session) {
+                           compute(arguments, session, out);
+                           return kExitSuccess;
+                         });
   if (code == kExitSuccess) out.commit();
   return code;
 }

@@ -111,7 +111,7 @@ int run(const Arguments& arguments) {
       arguments.parallel.value_or(split::default_sequences(request.die_count.value_or(1)));
   request.snapshots = split::kDefaultSnapshots;
 
-  const arch::Model model(std::make_shared<const gguf::File>(open_model(arguments.model.model)));
+  const arch::Model model(open_model_files(arguments.model).model);
   const split::Plan plan = split::make_plan(model, request);
   (arguments.json ? print_json : print_text)({arguments, rig, model.facts(), plan});
   return kExitSuccess;
