@@ -98,7 +98,7 @@ void Generation::on_event(const engine::Event& event) {
       case engine::Event::Kind::kStart:
         return on_start(event.cached_tokens);
       case engine::Event::Kind::kToken:
-        return on_token(event.prediction);
+        return on_token(event.prediction, event.drafts);
       case engine::Event::Kind::kEnd:
         if (event.outcome == engine::Outcome::kFailed) return fail(event.reason);
         return finish(event.outcome == engine::Outcome::kLength ? reply::End::kLength
@@ -118,18 +118,32 @@ void Generation::on_start(std::uint32_t cached_tokens) {
   usage_.cached_tokens = cached_tokens;
   model_->usage.prompt_tokens += usage_.prompt_tokens;
   model_->usage.cached_tokens += cached_tokens;
-  model_->usage.queue_wait.add(elapsed_s());
+  queued_s_ = elapsed_s();
+  model_->usage.queue_wait.add(queued_s_);
   print(reply::Progress{Stage::kStarted, model_->settings().name, usage_});
 }
 
-void Generation::on_token(const kernels::Prediction& prediction) {
-  if (usage_.generated_tokens++ == 0) model_->usage.first_token.add(elapsed_s());
-  ++model_->usage.generated_tokens;
+void Generation::on_token(const kernels::Prediction& prediction,
+                          const engine::DraftCounts& drafts) {
+  count_token(drafts);
   const engine::Token token = prediction.chosen.token;
   if (std::ranges::find(stop_tokens_, token) != stop_tokens_.end()) return;
   if (top_logprobs_) print(describe(prediction));
   print(events_of(parser_->feed(model_->language().tokenizer.bytes(token))));
   if (parser_->stopped()) finish(reply::End::kStopString);
+}
+
+void Generation::count_token(const engine::DraftCounts& drafts) {
+  const double now_s = elapsed_s();
+  if (usage_.generated_tokens++ == 0) {
+    model_->usage.first_token.add(now_s);
+    usage_.prompt_s = now_s - queued_s_;
+  } else {
+    usage_.reply_s = now_s - queued_s_ - usage_.prompt_s;
+  }
+  ++model_->usage.generated_tokens;
+  usage_.drafted_tokens = drafts.drafted;
+  usage_.accepted_drafts = drafts.accepted;
 }
 
 void Generation::on_queue_full() {

@@ -40,7 +40,8 @@ class Generation {
   void on_event(const engine::Event& event);
   void on_accepted();
   void on_start(std::uint32_t cached_tokens);
-  void on_token(const kernels::Prediction& prediction);
+  void on_token(const kernels::Prediction& prediction, const engine::DraftCounts& drafts);
+  void count_token(const engine::DraftCounts& drafts);
   void on_queue_full();
   reply::Logprobs describe(const kernels::Prediction& prediction);
   void print(std::span<const reply::Event> events);
@@ -68,6 +69,7 @@ class Generation {
   std::optional<engine::RequestId> id_;  // Known from the first event.
   std::size_t characters_ = 0;
   bool has_started_ = false;
+  double queued_s_ = 0;
   bool is_over_ = false;
 };
 

@@ -91,6 +91,10 @@ void add_engine(Exposition& out, const std::string& model, const service::ModelS
   out.add("steps_total", "Steps sent through the dies.", model, counts.steps);
   out.add("prefill_rows_total", "Prompt rows sent through the dies.", model, counts.prefill_rows);
   out.add("decode_rows_total", "Reply rows sent through the dies.", model, counts.decode_rows);
+  out.add("drafted_tokens_total", "Guessed tokens that were given a row.", model,
+          counts.drafts.drafted);
+  out.add("accepted_draft_tokens_total", "Guessed tokens that proved right.", model,
+          counts.drafts.accepted);
   out.add("preemptions_total", "Requests sent back to the queue for lack of pages.", model,
           counts.preemptions);
   out.add("faults_total", "Lost dies and damaged steps.", model, counts.faults);

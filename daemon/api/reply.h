@@ -17,6 +17,10 @@ struct Usage {
   std::uint32_t prompt_tokens = 0;
   std::uint32_t cached_tokens = 0;  // Of those.
   std::uint32_t generated_tokens = 0;
+  std::uint64_t drafted_tokens = 0;
+  std::uint64_t accepted_drafts = 0;  // Of those.
+  double prompt_s = 0;                // From leaving the queue to the first token.
+  double reply_s = 0;                 // From the first token to the last.
 };
 
 struct Progress {

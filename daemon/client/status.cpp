@@ -57,6 +57,20 @@ std::string describe_rig(const Json& status, const Earlier* earlier) {
                            1000 * slot.value("longest_swap_seconds", 0.0));
 }
 
+std::string describe_drafts(const Json& model, const Earlier* earlier) {
+  const auto amount = [&](const char* counter) {
+    return earlier != nullptr ? earlier->rate("models", "name", model, counter)
+                              : model.value(counter, 0.0);
+  };
+  const double drafted = amount("drafted_tokens");
+  if (drafted == 0) return "";
+  // A draft can be sent in one interval, and accepted in the next.
+  const double share = std::min(amount("accepted_draft_tokens") / drafted, 1.0);
+  const std::string count = earlier != nullptr ? fmt::format("{:.1f} drafts/s", drafted)
+                                               : fmt::format("{:.0f} drafts", drafted);
+  return fmt::format("; {}, {:.0f}% accepted", count, 100 * share);
+}
+
 std::string describe_model(const Json& model, const Earlier* earlier) {
   const std::string head = fmt::format("{}: {}", text(model, "name"), text(model, "state"));
   if (model.contains("error")) return fmt::format("{}: {}\n", head, text(model, "error"));
@@ -75,7 +89,8 @@ std::string describe_model(const Json& model, const Earlier* earlier) {
                         text(model, "cached_tokens"), text(model, "generated_tokens"));
   return fmt::format("{}, context {}; {} running, {} waiting, {} of {} KV pages held\n  {}\n", head,
                      text(model, "context"), text(model, "running"), text(model, "waiting"),
-                     text(model, "kv_pages_held"), text(model, "kv_pages"), work);
+                     text(model, "kv_pages_held"), text(model, "kv_pages"),
+                     work + describe_drafts(model, earlier));
 }
 
 std::string busy_bar(double share) {

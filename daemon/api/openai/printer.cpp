@@ -44,6 +44,27 @@ Json usage_object(const reply::Usage& usage) {
           {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
 }
 
+// An extension of llama.cpp's, from which front ends show speeds.
+Json timings_object(const reply::Usage& usage) {
+  const auto rate = [](double tokens, double seconds) {
+    return seconds > 0 ? tokens / seconds : 0;
+  };
+  const std::uint32_t computed = usage.prompt_tokens - usage.cached_tokens;
+  Json timings = {{"cache_n", usage.cached_tokens},
+                  {"prompt_n", computed},
+                  {"prompt_ms", 1000 * usage.prompt_s},
+                  {"prompt_per_second", rate(computed, usage.prompt_s)},
+                  {"predicted_n", usage.generated_tokens},
+                  {"predicted_ms", 1000 * usage.reply_s},
+                  // The first token comes out of the prompt's work.
+                  {"predicted_per_second", rate(usage.generated_tokens - 1.0, usage.reply_s)}};
+  if (usage.drafted_tokens > 0) {
+    timings["draft_n"] = usage.drafted_tokens;
+    timings["draft_n_accepted"] = usage.accepted_drafts;
+  }
+  return timings;
+}
+
 // JSON has no infinity. This is OpenAI's figure for a token that is all but impossible.
 float finite_logprob(const Candidate& candidate) {
   return std::max(candidate.logprob, -9999.0F);
@@ -135,11 +156,14 @@ class ChoicePrinter : public Printer {
     Json last = take_choice(end == reply::End::kLength ? "length" : stop);
     Json summary = envelope();
     summary["usage"] = usage_object(usage_);
+    summary["timings"] = timings_object(usage_);
     if (!is_streaming_) {
       summary["choices"].push_back(std::move(last));
       return client_->respond(json_response(summary));
     }
-    send_chunk(std::move(last));
+    Json chunk = chunk_of(std::move(last));
+    if (!delivery_.stream_usage) chunk["timings"] = summary["timings"];
+    send(json::to_text(chunk));
     if (delivery_.stream_usage) send(json::to_text(summary));
     send("[DONE]");
     client_->end();
@@ -200,11 +224,13 @@ class ChoicePrinter : public Printer {
     return (is_chat() ? chat_logprobs : text_logprobs)(std::exchange(logprobs_, {}));
   }
 
-  void send_chunk(Json choice) {
+  Json chunk_of(Json choice) const {
     Json chunk = envelope();
     chunk["choices"].push_back(std::move(choice));
-    send(json::to_text(chunk));
+    return chunk;
   }
+
+  void send_chunk(Json choice) { send(json::to_text(chunk_of(std::move(choice)))); }
 
   void send(const std::string& data) { client_->write("data: " + data + "\n\n"); }
 

@@ -1,0 +1,1 @@
+diemux_test(api_test diemux_api)
