@@ -141,7 +141,7 @@ void download(Http& http, const Listing& listing, const std::vector<RemoteFile>&
   gguf::require_space(folder.fd(), folder.path(), missing_bytes);
   for (const RemoteFile& file : missing) {
     Download(file, folder, on_progress)
-        .run(http, fmt::format("/{}/resolve/{}/{}", listing.id, listing.commit,
+        .run(http, fmt::format("/{}/resolve/{}/{}", listing.id, listing.revision,
                                Http::escape_path(file.path)));
   }
 }

@@ -146,7 +146,8 @@ void Http::refuse(long status, const std::string& url) const {
                    ? "; check the name; a private or gated model needs HF_TOKEN"
                    : "; check the name, and that HF_TOKEN's account has access to the model";
   }
-  throw Error(status == 404 ? message + "; check the name" : message);
+  if (status == 404) throw NotFoundError(message + "; check the name");
+  throw Error(message);
 }
 
 std::string Http::header(const char* name) const {

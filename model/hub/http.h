@@ -16,6 +16,11 @@ class TransientError : public Error {
   using Error::Error;
 };
 
+class NotFoundError : public Error {
+ public:
+  using Error::Error;
+};
+
 // GET requests to one hub. The token goes to that hub alone, never where it redirects.
 class Http {
  public:

@@ -43,6 +43,23 @@ bool is_safe(const RemoteFile& file) {
                       [](unsigned char c) { return c < ' ' || c == 0x7F; });
 }
 
+Listing list_revision(Http& http, Listing listing, const std::function<void()>& on_tick) {
+  std::string path =
+      fmt::format("/api/models/{}/tree/{}?recursive=true", listing.id, listing.revision);
+  for (int page = 0; !path.empty(); ++page) {
+    if (page == kMaxPages)
+      throw Error(fmt::format("hf:{} lists over {} pages of files", listing.id, kMaxPages));
+    for (const Json& entry : fetch_page(http, path, on_tick).items()) {
+      if (entry["type"].string() != "file") continue;
+      const Json content = entry["lfs"].otherwise(entry);
+      RemoteFile file{entry["path"].string(), content["size"].integer(0, std::uint64_t{1} << 50),
+                      content["oid"].string(), static_cast<bool>(entry["lfs"])};
+      if (is_safe(file)) listing.files.push_back(std::move(file));
+    }
+  }
+  return listing;
+}
+
 }  // namespace
 
 bool is_hex(const std::string& text, std::size_t digits) {
@@ -67,21 +84,12 @@ Listing list_repository(Http& http, const ModelName& name, const OnProgress& on_
   std::string path = fmt::format("/api/models/{}/revision/main", name.id());
   const Json commit = fetch_page(http, path, on_tick)["sha"];
   if (!is_hex(commit.string(), 40)) commit.refuse("it should be a commit id");
-
-  Listing listing{name.id(), commit.string(), {}};
-  path = fmt::format("/api/models/{}/tree/{}?recursive=true", name.id(), listing.commit);
-  for (int page = 0; !path.empty(); ++page) {
-    if (page == kMaxPages)
-      throw Error(fmt::format("hf:{} lists over {} pages of files", name.id(), kMaxPages));
-    for (const Json& entry : fetch_page(http, path, on_tick).items()) {
-      if (entry["type"].string() != "file") continue;
-      const Json content = entry["lfs"].otherwise(entry);
-      RemoteFile file{entry["path"].string(), content["size"].integer(0, std::uint64_t{1} << 50),
-                      content["oid"].string(), static_cast<bool>(entry["lfs"])};
-      if (is_safe(file)) listing.files.push_back(std::move(file));
-    }
+  try {
+    return list_revision(http, {name.id(), commit.string(), {}}, on_tick);
+  } catch (const NotFoundError&) {
+    // A mirror may keep only the branch. If that moves during the pull, a checksum will fail.
+    return list_revision(http, {name.id(), "main", {}}, on_tick);
   }
-  return listing;
 }
 
 }  // namespace diemux::hub

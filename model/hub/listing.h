@@ -19,10 +19,10 @@ struct RemoteFile {
   std::string name() const { return path.substr(path.rfind('/') + 1); }
 };
 
-// A repository's files at one commit.
+// A repository's files at one revision.
 struct Listing {
   std::string id;  // OWNER/REPO
-  std::string commit;
+  std::string revision;
   std::vector<RemoteFile> files;
 
   bool has(const std::string& path) const;

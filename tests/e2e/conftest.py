@@ -20,9 +20,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def real_checkpoint():
     """The folder of the real model's published files, for the oracles."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
-    return snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
+    # One by one, since some mirrors cannot list a commit.
+    for name in ("config", "generation_config", "tokenizer", "tokenizer_config"):
+        hf_hub_download(REAL_MODEL, f"{name}.json")
+    return str(Path(hf_hub_download(REAL_MODEL, "model.safetensors")).parent)
 
 
 @pytest.fixture(scope="session")

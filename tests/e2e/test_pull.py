@@ -69,6 +69,11 @@ def test_a_model_is_fetched_once_and_then_needs_no_hub(hub, content):
     assert hub.requests == []
 
 
+def test_a_mirror_may_keep_only_the_main_branch(hub, content):
+    hub.revision = "main"
+    assert pull(MODEL).read_bytes() == content
+
+
 def test_the_cache_keeps_its_layout(hub, cache):
     path = pull(MODEL)
     repository = cache / "models-v1" / REPO

@@ -15,6 +15,7 @@ class MockHub:
     def __init__(self):
         self.files = {}  # By path, as the listing describes them.
         self.served = {}  # What is sent instead.
+        self.revision = COMMIT  # The one under which it has them.
         self.token = None  # If set, it is required.
         self.storage = None  # Another MockHub, where downloads are redirected.
         self.ignores_ranges = False
@@ -67,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         path = unquote(url.path)
         hub.requests.append((path, self.headers))
-        name = path.removeprefix(f"/{REPO}/resolve/{COMMIT}/")
+        name = path.removeprefix(f"/{REPO}/resolve/{hub.revision}/")
         if hub.busy_answers:
             hub.busy_answers -= 1
             self._answer(503)
@@ -75,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(401, b"no entry")
         elif path == f"/api/models/{REPO}/revision/main":
             self._answer(200, json.dumps({"sha": COMMIT}).encode())
-        elif path == f"/api/models/{REPO}/tree/{COMMIT}":
+        elif path == f"/api/models/{REPO}/tree/{hub.revision}":
             self._list(hub, path, int(parse_qs(url.query).get("cursor", [0])[0]))
         elif name not in hub.files:
             self._answer(404, b"not found")
