@@ -33,7 +33,7 @@ class GrammarConstraint : public engine::Constraint {
     return mask_;
   }
   void accept(engine::Token token) override { matcher_->accept(token); }
-  void roll_back(std::uint32_t tokens) { matcher_->roll_back(tokens); }
+  void roll_back(std::uint32_t tokens) override { matcher_->roll_back(tokens); }
 
  private:
   std::unique_ptr<grammar::Matcher> matcher_;

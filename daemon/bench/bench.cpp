@@ -7,6 +7,7 @@
 #include <set>
 
 #include "daemon/bench/usage.h"
+#include "daemon/launch/speculation_options.h"
 
 namespace diemux::bench {
 namespace {
@@ -197,6 +198,19 @@ void validate(const Options& options) {
     if (options.model.dies) throw OptionError("give --dies or --die-counts, not both");
   }
   variants_of({}, options.ab);
+  if (!(options.temperature == 0 || (options.temperature >= 0.01 && options.temperature <= 100))) {
+    throw OptionError("--temperature is 0, or from 0.01 to 100");
+  }
+  if (options.prompts.empty()) {
+    if (!launch::asks_for_speculation(options.model) && options.temperature == 0) return;
+    throw OptionError("speculation and --temperature are timed on real text: give --prompts FILE");
+  }
+  check("--generate", {options.generate}, 2, 1 << 14);
+  const Options usual;
+  if (options.prompt != usual.prompt || options.depths != usual.depths ||
+      options.users != usual.users || !options.die_counts.empty() || !options.ab.empty()) {
+    throw OptionError("--prompts cannot go with --prompt, --depths, --users, --die-counts or --ab");
+  }
 }
 
 Results run(launch::Session& session, const Options& options) {

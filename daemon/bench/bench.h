@@ -24,7 +24,9 @@ struct Options {
   std::uint32_t repeat = 3;
   std::uint32_t chunk = 512;
   std::string ab;
-  bool brief = false;  // No ceilings and no stages.
+  bool brief = false;   // No ceilings and no stages.
+  std::string prompts;  // A file of real prompts, to time in place of all the above: see prompts.h.
+  double temperature = 0;
 };
 
 struct DieMemory {

@@ -83,7 +83,7 @@ void SiluProbe::load(std::uint32_t repeats) {
 
 void SiluProbe::run() {
   const worker::call::RunStep step = prepare(1);
-  die_.queue_step(Lease::permanent(), step.kind, step.row_count);
+  die_.queue_step(Lease::permanent(), step.form);
   die_.wait(Lease::permanent());
   check(last_step_);
 }
@@ -93,7 +93,7 @@ worker::call::RunStep SiluProbe::prepare(std::uint32_t rows) {
   const std::vector<std::uint32_t> tokens(rows, token_of(++last_step_));
   const SpanInput span{.tokens = tokens, .output_count = 1, .sampling = {.wants_logits = 1}};
   StepWriter(ring_, kShape).write(last_step_, kind, {&span, 1});
-  return {kind, rows};
+  return {{kind, rows}};
 }
 
 std::uint32_t SiluProbe::unfinished_steps() const {

@@ -3,6 +3,8 @@
 #include <iostream>
 #include <memory>
 
+#include "daemon/bench/prompt_file.h"
+#include "daemon/bench/prompts.h"
 #include "daemon/cli/model_options.h"
 #include "daemon/launch/launch.h"
 #include "daemon/launch/speculation_options.h"
@@ -17,12 +19,21 @@ struct Arguments {
 };
 
 int run(const Arguments& arguments) {
-  bench::validate(arguments.bench);
   launch::check_speculation(arguments.bench.model);
+  bench::validate(arguments.bench);
   const launch::Grants grants{.models = launch::sources_of(arguments.bench.model)};
+  const std::string& path = arguments.bench.prompts;
+  if (!path.empty() && arguments.rig.sim_timed) {
+    throw UsageError("timed dies write no text to guess; see `diemux forecast --accept`");
+  }
+  // Read here, since the server may not have the right, and parsed there.
+  const std::string prompts = path.empty() ? "" : bench::read_prompt_file(path);
   return launch::run_server(arguments.rig, grants, [&](launch::Session& session) {
-    const bench::Results results = bench::run(session, arguments.bench);
-    std::cout << (arguments.json ? bench::as_json(results) : bench::as_text(results));
+    const auto print = [&](const auto& results) {
+      std::cout << (arguments.json ? bench::as_json(results) : bench::as_text(results));
+    };
+    path.empty() ? print(bench::run(session, arguments.bench))
+                 : print(bench::run_prompts(session, arguments.bench, prompts));
     if (!std::cout.flush()) throw std::runtime_error("cannot write the results");
     return kExitSuccess;
   });
@@ -42,6 +53,9 @@ Command describe() {
       {"--ab", &bench.ab,
        "Alternate SETTING=a,b: overlap, pipeline, early-swap or graphs (on,off), kv, or chunk"},
       {"--brief", &bench.brief, "Leave out the ceilings and the stages"},
+      {"--prompts", &bench.prompts,
+       "Time replies to this file's prompts, one a line, with speculation and without"},
+      {"--temperature", &bench.temperature, "Of those replies (default 0)"},
       {"--json", &arguments->json, "Print JSON"},
   };
   add_model_options(options, bench.model);

@@ -26,7 +26,8 @@ struct Arguments {
 
 split::Plan plan_for(const Arguments& arguments, const arch::Model& model,
                      const rig::RigInfo& rig) {
-  const auto count = static_cast<std::uint32_t>(arguments.tokens.size());
+  const std::uint32_t drafts = arguments.model.draft_tokens.value_or(0);
+  const auto count = static_cast<std::uint32_t>(arguments.tokens.size()) + drafts;
   const std::uint32_t highest = *std::max_element(arguments.tokens.begin(), arguments.tokens.end());
   if (highest >= model.facts().vocabulary) {
     throw launch::OptionError(fmt::format("--tokens: {} is outside the vocabulary of {} tokens",
@@ -40,6 +41,12 @@ split::Plan plan_for(const Arguments& arguments, const arch::Model& model,
   }
   request.step_rows = request.step_outputs =
       arguments.decode ? 1 : std::min(arguments.chunk, count);
+  if (drafts > 0) {
+    // A snapshot serves as the journal, whose length goes by a step's rows.
+    request.needs_drafter = true;
+    request.snapshots = 1;
+    request.step_rows = std::max(request.step_rows, kernels::kMaxSpans * (drafts + 1));
+  }
   return split::make_plan(model, request);
 }
 
@@ -56,7 +63,13 @@ void save(const pipeline::Pipeline& pipeline, const pipeline::StepResult& result
 }
 
 void compute(const Arguments& arguments, launch::Session& session, gguf::PendingFile& out) {
-  const arch::Model model = session.open_model(arguments.model.model);
+  const std::uint32_t drafts = arguments.model.draft_tokens.value_or(0);
+  const arch::Model model =
+      drafts > 0 ? session.open_model(arguments.model) : session.open_model(arguments.model.model);
+  if (drafts > 0 && model.drafter() == arch::DrafterKind::kNone) {
+    throw launch::OptionError(
+        "--draft-tokens needs an MTP head or --draft here: lookup has no logits");
+  }
   const split::Plan plan = plan_for(arguments, model, session.rig().info());
   launch::announce(session.rig().info(), plan);
   const std::uint64_t step_bytes = 4ULL * model.facts().vocabulary * plan.capacity.step_outputs;
@@ -77,14 +90,26 @@ void compute(const Arguments& arguments, launch::Session& session, gguf::Pending
       save(pipeline, pipeline.wait().value(), out);
       continue;
     }
-    const auto rows = std::min<std::uint32_t>(chunk, tokens.size() - position);
+    // Drafts follow only a generated row, so the last token is then fed as one.
+    const auto left = static_cast<std::uint32_t>(tokens.size() - position);
+    const bool is_drafting = drafts > 0 && left == 1;
+    const std::uint32_t rows = std::min(chunk, drafts > 0 && left > 1 ? left - 1 : left);
+    // A drafter takes in what the model has drawn, which must be the next token where there is one.
+    const kernels::Adjustment next{.token = rows < left ? tokens[position + rows] : 0,
+                                   .bias = 1e30F};
+    const kernels::Filter filter{.adjustments = {&next, 1}};
     const kernels::SpanInput span{.tokens = tokens.subspan(position, rows),
                                   .position = position,
                                   .pages = pages,
                                   .output_count = rows,
-                                  .sampling = {.wants_logits = 1}};
-    pipeline.submit(arguments.decode ? kernels::RowKind::kDecode : kernels::RowKind::kPrefill,
-                    {&span, 1});
+                                  .sampling = {.wants_logits = 1},
+                                  .filters = {&filter, drafts > 0 && rows < left ? 1U : 0U},
+                                  .journal = 1,
+                                  .follows = drafts > 0,
+                                  .draft_passes = is_drafting ? drafts : 0};
+    pipeline.submit(
+        arguments.decode || is_drafting ? kernels::RowKind::kDecode : kernels::RowKind::kPrefill,
+        {&span, 1});
     position += rows;
   }
 }
@@ -94,6 +119,9 @@ int run(const Arguments& arguments) {
   if (arguments.chunk == 0) throw UsageError("--chunk is at least 1");
   if (arguments.rig.sim_timed) throw UsageError("timed dies compute no logits");
   launch::check_speculation(arguments.model);
+  if (launch::asks_for_speculation(arguments.model) && !arguments.model.draft_tokens) {
+    throw UsageError("to save a drafter's logits too, say how many with --draft-tokens");
+  }
   // The server fills the file, and only this process may have the right to give it its name.
   gguf::PendingFile out(arguments.out);
   const int code =

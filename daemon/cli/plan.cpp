@@ -9,6 +9,7 @@
 #include "daemon/cli/model_options.h"
 #include "daemon/cli/open_model.h"
 #include "daemon/launch/choose_rig.h"
+#include "daemon/launch/drafting.h"
 #include "daemon/launch/session.h"
 
 namespace diemux::cli {
@@ -28,6 +29,7 @@ struct Report {
   const rig::RigInfo& rig;
   const arch::Facts& facts;
   const split::Plan& plan;
+  std::string drafters;
 
   std::uint32_t kv_tokens() const { return plan.capacity.kv_pages * kernels::kPageTokens; }
 };
@@ -64,6 +66,7 @@ void print_json(const Report& report) {
                   {"kv_tokens", report.kv_tokens()},
                   {"parallel", report.plan.sequences},
                   {"snapshots", report.plan.snapshots},
+                  {"speculation", report.drafters},
                   {"dies", dies}};
   fmt::print("{}\n", json.dump(2));
 }
@@ -81,6 +84,7 @@ void print_text(const Report& report) {
   fmt::print("rig      {}, with {} dies\n", rig::name_of(report.rig.kind),
              rig::name_of(report.rig.backend));
   fmt::print("context  {} tokens (trained for {})\n", plan.capacity.context, facts.trained_context);
+  fmt::print("guesses  {}\n", report.drafters);
   fmt::print("pools    {} tokens of {} KV, for {} requests at once{}\n\n", report.kv_tokens(),
              report.arguments.model.kv, plan.sequences,
              facts.recurrent ? fmt::format("; {} state snapshots", plan.snapshots) : "");
@@ -111,9 +115,12 @@ int run(const Arguments& arguments) {
       arguments.parallel.value_or(split::default_sequences(request.die_count.value_or(1)));
   request.snapshots = split::kDefaultSnapshots;
 
-  const arch::Model model(open_model_files(arguments.model).model);
+  const ModelFiles files = open_model_files(arguments.model);
+  const arch::Model model =
+      launch::with_drafter(arch::Model(files.model), arguments.model, files.head, files.draft);
   const split::Plan plan = split::make_plan(model, request);
-  (arguments.json ? print_json : print_text)({arguments, rig, model.facts(), plan});
+  (arguments.json ? print_json : print_text)(
+      {arguments, rig, model.facts(), plan, launch::drafter_names(model, plan, arguments.model)});
   return kExitSuccess;
 }
 

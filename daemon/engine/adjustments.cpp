@@ -27,6 +27,12 @@ void Adjustments::advance(std::span<const Token> tokens) {
   count(tokens, tokens.size() - 1, +1);
 }
 
+void Adjustments::retreat(std::span<const Token> tokens) {
+  if (!has_penalties()) return;
+  count(tokens, tokens.size() - 1, -1);
+  if (tokens.size() > kPenaltyWindow) count(tokens, tokens.size() - kPenaltyWindow - 1, +1);
+}
+
 bool Adjustments::has_penalties() const {
   return penalties_.presence != 0 || penalties_.frequency != 0 || penalties_.repetition != 1;
 }

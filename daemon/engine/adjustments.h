@@ -21,6 +21,8 @@ class Adjustments {
 
   // `tokens` is the prompt and the reply, which has just grown by one. Allocates nothing.
   void advance(std::span<const Token> tokens);
+  // Undoes the advance() that was given the same `tokens`.
+  void retreat(std::span<const Token> tokens);
 
   std::span<const kernels::Adjustment> list() const { return list_; }
 

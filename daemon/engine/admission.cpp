@@ -77,17 +77,18 @@ void Scheduler::start(std::unique_ptr<Sequence> admitted, const Match& match) {
 
   cache_.open(sequence.holding, match, sequence.tokens);
   sequence.ticket = ++last_ticket_;
-  sequence.position = match.position;
+  sequence.position = sequence.settled = match.position;
+  sequence.steps_in_flight = 0;
+  begin_drafting(sequence);
   sequence.chunk_rows = chunk_rows_for(sequence.prompt_length() - match.position);
   if (cache_.is_recurrent()) {
     // Half of the spare states at most, so that one prompt does not displace all others.
     const std::uint32_t budget = std::clamp(cache_.idle_states() / 2, 1U, kMaxSnapshotsPerPrompt);
     sequence.snapshot_positions = plan_snapshots(sequence.request, match, budget);
   }
-  if (!std::exchange(sequence.has_started, true)) {
-    observer_.on_start(sequence.request.id, match.position);
-    update_mask(sequence, std::nullopt);
-  }
+  const bool is_new = !std::exchange(sequence.has_started, true);
+  if (is_new) observer_.on_start(sequence.request.id, match.position);
+  if (is_new || sequence.dropped_guesses > 0) update_mask(sequence, std::nullopt);
 }
 
 // False for a sequence that must wait until an older one ends.
@@ -107,6 +108,7 @@ std::unique_ptr<Sequence> Scheduler::evict(const Sequence& sequence) {
                                   [&](const auto& other) { return other.get() == &sequence; });
   std::unique_ptr<Sequence> evicted = std::move(*place);
   running_.erase(place);
+  evicted->drop_guesses();
   cache_.close(evicted->holding, evicted->is_in_prefill() ? evicted->position : 0);
   may_admit_ = true;
   return evicted;

@@ -61,19 +61,29 @@ void Scheduler::gather_decode_rows(Flight& flight) {
   for (std::size_t index = 0; index < running_.size(); ++index) {
     if (wants_row(running_[index]) && find_page(*running_[index])) ++ready;
   }
-  const std::uint32_t rows =
+  const std::uint32_t count =
       std::min({kMaxSpans, divide_up(streams, steps), divide_up(ready, steps - busy)});
-  while (spans_.size() < rows) {
-    Sequence* longest_waiting = nullptr;
+  std::array<Sequence*, kMaxSpans> replies{};
+  for (Sequence*& longest_waiting : std::span(replies).first(count)) {
     for (const auto& sequence : running_) {
       if (wants_row(sequence) && sequence->has_page() &&
           (longest_waiting == nullptr || sequence->last_step < longest_waiting->last_step)) {
         longest_waiting = sequence.get();
       }
     }
-    flight.kind = RowKind::kDecode;
-    add_span(flight, *longest_waiting, 1);
+    longest_waiting->last_step = totals_.steps + 1;
   }
+
+  // Dies that no other request needs can work ahead in a reply.
+  const bool has_prompts = std::ranges::any_of(running_, &Sequence::is_in_prefill);
+  const DecodeLoad load{.lanes = has_prompts ? 1 : std::max(settings_.lanes / streams, 1U),
+                        .delays_others = streams > 1};
+  if (count > 0) {
+    add_replies(flight, std::span(replies).first(count), load);
+  } else if (load.lanes > 1) {
+    run_ahead(flight, load);
+  }
+  if (!spans_.empty()) flight.kind = RowKind::kDecode;
 }
 
 void Scheduler::gather_prefill_rows(Flight& flight) {
@@ -116,22 +126,28 @@ Sequence* Scheduler::next_in_prefill(bool oldest_first) {
   return best;
 }
 
+// The span has the sequence's next `rows` tokens. Guesses can be added to it.
 void Scheduler::add_span(Flight& flight, Sequence& sequence, std::uint32_t rows) {
   kernels::SpanInput& span = spans_.emplace_back();
   span.tokens = std::span(sequence.tokens).subspan(sequence.position, rows);
   span.position = sequence.position;
   span.state = sequence.holding.state;
   span.pages = sequence.holding.pages;
+  span.sampling = sequence.request.sampling;
+  span.follows = sequence.die_drafter.has_value();
+  if (sequence.is_in_prefill()) sequence.settled += rows;
   sequence.position += rows;
   sequence.last_step = totals_.steps + 1;
+  ++sequence.steps_in_flight;
   flight.rows += rows;
   // Earlier rows are prompt, or a reply that is being replayed.
-  if (sequence.has_row()) return;
-  span.output_count = 1;
-  span.sampling = sequence.request.sampling;
-  span.adjustments = sequence.adjustments.list();
-  span.mask = sequence.mask;
-  flight.tickets[flight.output_count++] = sequence.ticket;
+  if (sequence.has_row()) {
+    span.next_token = sequence.tokens[sequence.position];
+  } else {
+    filters_.add_output(span, {sequence.adjustments.list(), sequence.mask});
+  }
+  flight.output_count += span.output_count;
+  flight.passengers[flight.span_count++] = {sequence.ticket, sequence.attempt, span.output_count};
 }
 
 }  // namespace diemux::engine

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
+
 #include "daemon/engine/scheduler.h"
 #include "daemon/pipeline/pipeline.h"
+#include "kernels/ops/costs.h"
 
 namespace diemux::engine {
 
@@ -18,7 +21,14 @@ constexpr std::uint32_t depth_for(std::size_t dies) {
 // `overlap` tells whether the pipeline's dies compute at the same time.
 SchedulerSettings settings_for(const kernels::RingShape& shape, bool overlap);
 
-// Raises the settings' chunk costs to what this stage takes on a K80, where that is more.
-void add_stage_costs(SchedulerSettings& settings, const kernels::Program& stage);
+struct DieTimes {
+  protocol::Duration swap{};                 // 0 where every die is mapped.
+  std::optional<kernels::DieSpeeds> speeds;  // Of a die that is no GPU.
+};
+
+// Raises the settings' chunk costs to what this stage takes on a K80, where that is more, and adds
+// it to the costs of generated rows. Only those go by `times.speeds`.
+void add_stage_costs(SchedulerSettings& settings, const kernels::Program& stage,
+                     const DieTimes& times);
 
 }  // namespace diemux::engine

@@ -157,8 +157,9 @@ void Engine::on_start(RequestId id, std::uint32_t cached_tokens) {
   unreported_.push_back({.kind = Event::Kind::kStart, .id = id, .cached_tokens = cached_tokens});
 }
 
-void Engine::on_token(RequestId id, const kernels::Prediction& prediction) {
-  unreported_.push_back({.kind = Event::Kind::kToken, .id = id, .prediction = prediction});
+void Engine::on_token(RequestId id, const kernels::Prediction& prediction, DraftCounts drafts) {
+  unreported_.push_back(
+      {.kind = Event::Kind::kToken, .id = id, .prediction = prediction, .drafts = drafts});
 }
 
 void Engine::on_end(RequestId id, Outcome outcome, std::string_view reason) {

@@ -73,7 +73,7 @@ class Engine : private Observer {
   void report();
 
   void on_start(RequestId id, std::uint32_t cached_tokens) override;
-  void on_token(RequestId id, const kernels::Prediction& prediction) override;
+  void on_token(RequestId id, const kernels::Prediction& prediction, DraftCounts drafts) override;
   void on_end(RequestId id, Outcome outcome, std::string_view reason) override;
 
   std::function<void()> on_news_;

@@ -15,13 +15,18 @@ namespace diemux::engine {
 using Token = std::uint32_t;
 using RequestId = std::uint64_t;
 
+// The most tokens that a reply may be ahead of what is known.
+inline constexpr std::uint32_t kMaxGuesses = 64;
+
 // Narrows the tokens that may come next. An exception fails the request, with its message.
 class Constraint {
  public:
   virtual ~Constraint() = default;
-  // A set bit allows a token; no words allow all. Valid until the next call of either function.
+  // A set bit allows a token; no words allow all. Valid until any of these is next called.
   virtual std::span<const std::uint32_t> mask() = 0;
   virtual void accept(Token token) = 0;
+  // Undoes the last calls of accept(): they were for guesses, and so at most kMaxGuesses.
+  virtual void roll_back(std::uint32_t tokens) = 0;
 };
 
 struct Penalties {
@@ -53,6 +58,8 @@ struct Job {
 struct DraftCounts {
   std::uint64_t drafted = 0;
   std::uint64_t accepted = 0;
+
+  bool operator==(const DraftCounts&) const = default;
 };
 
 enum class Outcome { kStopToken, kLength, kCancelled, kFailed };
@@ -63,8 +70,9 @@ class Observer {
   virtual ~Observer() = default;
   // The request has left the queue, and this many of its prompt's tokens need no work.
   virtual void on_start(RequestId id, std::uint32_t cached_tokens) = 0;
-  // A stop token is reported too.
-  virtual void on_token(RequestId id, const kernels::Prediction& prediction) = 0;
+  // A stop token is reported too. `drafts` are the reply's so far.
+  virtual void on_token(RequestId id, const kernels::Prediction& prediction,
+                        DraftCounts drafts) = 0;
   // `reason` is empty unless the request failed.
   virtual void on_end(RequestId id, Outcome outcome, std::string_view reason) = 0;
 };

@@ -94,11 +94,16 @@ void PrefixCache::open(Holding& holding, const Match& match, std::span<const Tok
   while (holding.pages.size() < pages_for(tokens.size())) add_page(holding);
 }
 
+StateId PrefixCache::take_state() {
+  const StateId state = states_.next();
+  states_.hold(state);
+  snapshots_[state] = {};
+  return state;
+}
+
 void PrefixCache::open_state(Holding& holding, const Match& match) {
   if (match.snapshot != kNoId) states_.reuse_last(match.snapshot);
-  holding.state = states_.next();
-  states_.hold(holding.state);
-  snapshots_[holding.state] = {};
+  holding.state = take_state();
   if (match.snapshot != kNoId) queue_copy(StateAction::kCopyState, match.snapshot, holding.state);
 }
 
@@ -168,7 +173,21 @@ void PrefixCache::take_snapshot(const Holding& holding, std::uint32_t position) 
   queue_copy(StateAction::kCopyState, holding.state, state);
 }
 
+bool PrefixCache::can_spare_state(std::size_t kept) const {
+  return idle_states() > kept || (idle_states() > 0 && snapshots_[states_.next()].page == kNoId);
+}
+
+void PrefixCache::open_journal(Holding& holding) {
+  holding.journal = take_state();
+}
+
+void PrefixCache::close_journal(Holding& holding) {
+  states_.release(holding.journal);
+  states_.reuse_first(std::exchange(holding.journal, kNoId));
+}
+
 void PrefixCache::close(Holding& holding, std::uint32_t prefill_position) {
+  if (holding.journal != kNoId) close_journal(holding);
   if (is_recurrent()) {
     states_.release(holding.state);
     if (const Snapshot place = place_of(holding, prefill_position); is_worth_keeping(place)) {

@@ -30,6 +30,7 @@ std::uint32_t common_prefix(std::span<const Token> a, std::span<const Token> b);
 struct Holding {
   std::vector<PageId> pages;
   StateId state = 0;
+  StateId journal = kNoId;  // While the state lags behind: see kernels::Span.
 };
 
 // Good until the cache next changes.
@@ -62,6 +63,11 @@ class PrefixCache {
   void record(const Holding& holding, std::span<const Token> prompt, std::uint32_t first);
   // Keeps the state, which stands at `position` of the prompt, if a state is idle.
   void take_snapshot(const Holding& holding, std::uint32_t position);
+  // Whether a state is idle that holds no snapshot, or none of the `kept` latest.
+  bool can_spare_state(std::size_t kept) const;
+  // Needs an idle state.
+  void open_journal(Holding& holding);
+  void close_journal(Holding& holding);
   // If `prefill_position` is not 0, the state stands there and stays on as a snapshot.
   void close(Holding& holding, std::uint32_t prefill_position);
 
@@ -90,6 +96,7 @@ class PrefixCache {
 
   PageId& first_child_of(PageId parent);
   void consider(PageId page, std::uint32_t start, std::uint32_t rows, Match& best) const;
+  StateId take_state();
   void open_state(Holding& holding, const Match& match);
   void open_partial_page(Holding& holding, const Match& match, std::span<const Token> tokens);
   Snapshot place_of(const Holding& holding, std::uint32_t position) const;

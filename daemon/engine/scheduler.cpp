@@ -43,6 +43,7 @@ void Scheduler::adopt(const SchedulerSettings& settings) {
   settings_ = settings;
   settings_.lanes = std::min(settings.lanes, settings.depth);
   in_flight_.reserve(settings.depth);
+  filters_.reserve(settings.vocabulary);
 }
 
 bool Scheduler::submit(Job request) {
@@ -75,6 +76,7 @@ std::optional<Step> Scheduler::next_step(double now_s) {
   // Gathering rows can queue further commands, which belong after those rows.
   commands_.assign(taken.begin(), taken.end());
   spans_.clear();
+  filters_.clear();
 
   Flight flight{.start_s = now_s};
   if (!is_backlog) {
@@ -92,7 +94,7 @@ std::optional<Step> Scheduler::next_step(double now_s) {
 void Scheduler::finish_step(std::span<const kernels::Prediction> predictions, double now_s) {
   assert(!in_flight_.empty());
   const Flight flight = in_flight_.front();
-  if (predictions.size() != flight.output_count) {
+  if (predictions.size() != flight.output_count + flight.draft_passes * flight.span_count) {
     return fail_step("a step came back with the wrong number of predictions");
   }
   in_flight_.erase(in_flight_.begin());
@@ -100,12 +102,29 @@ void Scheduler::finish_step(std::span<const kernels::Prediction> predictions, do
     const double measured = (now_s - flight.start_s) / flight.rows;
     prefill_s_per_row_ = prefill_s_per_row_ > 0 ? (prefill_s_per_row_ + measured) / 2 : measured;
   }
-  for (std::size_t output = 0; output < predictions.size(); ++output) {
-    const auto found = std::find_if(running_.begin(), running_.end(), [&](const auto& sequence) {
-      return sequence->ticket == flight.tickets[output];
-    });
-    if (found != running_.end()) take_prediction(**found, predictions[output]);
+  const auto drafts = predictions.subspan(flight.output_count);
+  for (std::uint32_t index = 0; index < flight.span_count; ++index) {
+    const Passenger& passenger = flight.passengers[index];
+    const auto outputs = predictions.first(passenger.output_count);
+    predictions = predictions.subspan(outputs.size());
+    Sequence* sequence = find_running(passenger.ticket);
+    if (sequence == nullptr) continue;
+    --sequence->steps_in_flight;
+    if (sequence->attempt != passenger.attempt) continue;
+    for (const kernels::Prediction& prediction : outputs) {
+      take_prediction(*sequence, prediction);
+      sequence = find_running(passenger.ticket);
+      if (sequence == nullptr || sequence->attempt != passenger.attempt) break;
+    }
+    if (sequence != nullptr && !drafts.empty()) {
+      take_drafts(*sequence, drafts.subspan(index), flight.span_count);
+    }
   }
+}
+
+Sequence* Scheduler::find_running(std::uint64_t ticket) {
+  const auto found = std::ranges::find(running_, ticket, &Sequence::ticket);
+  return found == running_.end() ? nullptr : found->get();
 }
 
 SchedulerCounts Scheduler::counts() const {
@@ -131,23 +150,43 @@ void Scheduler::take_prediction(Sequence& sequence, const kernels::Prediction& p
                "the model computed NaN or infinity. Try again; if it recurs, check the model "
                "file and run `diemux selftest`");
   }
-  observer_.on_token(sequence.request.id, prediction);
-  sequence.tokens.push_back(token);
-  const std::vector<Token>& stops = sequence.request.stop_tokens;
-  if (std::find(stops.begin(), stops.end(), token) != stops.end()) {
-    return end(sequence, Outcome::kStopToken);
+  const bool was_guessed = !sequence.chances.empty() && sequence.tokens[sequence.length()] == token;
+  if (was_guessed) {
+    sequence.chances.erase(sequence.chances.begin());
+    ++sequence.drafts.accepted;
+    ++totals_.drafts.accepted;
+  } else {
+    sequence.drop_guesses();
+    sequence.tokens.push_back(token);
+    sequence.adjustments.advance(sequence.tokens);
   }
+  observer_.on_token(sequence.request.id, prediction, sequence.drafts);
+  if (sequence.is_stop_token(token)) return end(sequence, Outcome::kStopToken);
   if (sequence.length() == sequence.max_length) return end(sequence, Outcome::kLength);
-  sequence.adjustments.advance(sequence.tokens);
-  update_mask(sequence, token);
+  const auto known = std::span(sequence.tokens).first(sequence.length());
+  if (sequence.host_drafter) sequence.host_drafter->learn(known);
+  if (sequence.die_drafter) sequence.die_drafter->learn(known);
+  if (!was_guessed) update_mask(sequence, token);
+}
+
+// `drafts` starts with the sequence's first, and has its next every `stride`.
+void Scheduler::take_drafts(Sequence& sequence, std::span<const kernels::Prediction> drafts,
+                            std::size_t stride) const {
+  // With a guess still open, a later step is already going on from elsewhere.
+  if (!sequence.die_drafter || !sequence.chances.empty()) return;
+  std::array<Token, kernels::kMaxDrafts> tokens{};
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < drafts.size(); i += stride) {
+    const Token token = drafts[i].chosen.token;
+    if (drafts[i].status != kernels::PredictionStatus::kOk || token >= settings_.vocabulary) break;
+    tokens.at(count++) = token;
+  }
+  sequence.die_drafter->receive(sequence.length(), std::span(tokens).first(count));
 }
 
 void Scheduler::update_mask(Sequence& sequence, std::optional<Token> accepted) {
-  Constraint* constraint = sequence.request.constraint.get();
-  if (constraint == nullptr) return;
   try {
-    if (accepted) constraint->accept(*accepted);
-    sequence.mask = constraint->mask();
+    sequence.update_mask(accepted);
   } catch (const std::exception& error) {
     end(sequence, Outcome::kFailed, error.what());
   }

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,7 +13,9 @@
 #include <string_view>
 #include <vector>
 
+#include "daemon/engine/draft_policy.h"
 #include "daemon/engine/fair_queue.h"
+#include "daemon/engine/filter_copies.h"
 #include "daemon/engine/job.h"
 #include "daemon/engine/prefix_cache.h"
 #include "daemon/engine/sequence.h"
@@ -26,6 +29,15 @@ struct ChunkCost {
   double seconds;
 };
 
+// Nothing is guessed unless there is a drafter.
+struct Speculation {
+  // Makes one for a reply, from its known tokens and its greatest length.
+  std::function<std::unique_ptr<Drafter>(std::span<const Token>, std::uint32_t)> host_drafter;
+  bool has_die_drafter = false;
+  std::uint32_t fixed_tokens = 0;  // With 0, chances and costs decide.
+  DecodeCosts costs;
+};
+
 struct SchedulerSettings {
   kernels::Capacity capacity;
   std::uint32_t vocabulary = 0;
@@ -34,6 +46,7 @@ struct SchedulerSettings {
   std::uint32_t max_running = 32;
   std::uint32_t max_waiting = 64;
   std::vector<ChunkCost> chunk_costs;  // Without any, chunks are as large as a step allows.
+  Speculation speculation;
 };
 
 // Valid until the scheduler is next called.
@@ -89,16 +102,26 @@ class Scheduler {
 
   std::size_t steps_in_flight() const { return in_flight_.size(); }
   SchedulerCounts counts() const;
+  DraftCounts draft_counts() const { return totals_.drafts; }
 
  private:
+  // A span of a step in flight.
+  struct Passenger {
+    std::uint64_t ticket = 0;
+    std::uint32_t attempt = 0;
+    std::uint32_t output_count = 0;
+  };
   struct Flight {
     kernels::RowKind kind = kernels::RowKind::kPrefill;
     double start_s = 0;
     std::uint32_t rows = 0;
     std::uint32_t output_count = 0;
-    std::array<std::uint64_t, kernels::kMaxSpans> tickets{};  // Of the outputs.
-    bool is_void = false;                                     // It followed a step that failed.
+    std::uint32_t span_count = 0;
+    std::uint32_t draft_passes = 0;
+    std::array<Passenger, kernels::kMaxSpans> passengers{};
+    bool is_void = false;  // It followed a step that failed.
   };
+  using Guesses = std::array<Guess, kMaxGuesses>;
 
   // admission.cpp
   void admit();
@@ -117,8 +140,26 @@ class Scheduler {
   Sequence* next_in_prefill(bool oldest_first);
   void add_span(Flight& flight, Sequence& sequence, std::uint32_t rows);
 
+  // guessing.cpp
+  void begin_drafting(Sequence& sequence);
+  void add_replies(Flight& flight, std::span<Sequence* const> replies, DecodeLoad load);
+  void run_ahead(Flight& flight, DecodeLoad load);
+  std::uint32_t room_to_guess(const Sequence& sequence) const;
+  bool make_room(Sequence& sequence, std::uint32_t rows);
+  std::span<const Guess> best_guesses(const Sequence& sequence, DecodeLoad& load,
+                                      Guesses& guesses) const;
+  bool open_guess(Sequence& sequence, Guess guess);
+  void add_guesses(Flight& flight, Sequence& sequence, std::span<const Guess> guesses);
+  void add_passes(Flight& flight, std::span<Sequence* const> replies, const DecodeLoad& load);
+  void weigh_following(Sequence& sequence, const DraftPolicy& policy) const;
+  void settle(Sequence& sequence, kernels::SpanInput& span);
+  DraftPolicy policy_for(const DecodeLoad& load) const;
+
   // scheduler.cpp
   void adopt(const SchedulerSettings& settings);
+  Sequence* find_running(std::uint64_t ticket);
+  void take_drafts(Sequence& sequence, std::span<const kernels::Prediction> drafts,
+                   std::size_t stride) const;
   void take_prediction(Sequence& sequence, const kernels::Prediction& prediction);
   void update_mask(Sequence& sequence, std::optional<Token> accepted);
   void end(const Sequence& sequence, Outcome outcome, std::string_view reason = {});
@@ -134,6 +175,8 @@ class Scheduler {
   std::vector<Flight> in_flight_;                   // Oldest first.
   std::vector<kernels::SpanInput> spans_;           // Of the latest step, like commands_.
   std::vector<kernels::StateCommand> commands_;
+  FilterCopies filters_;
+  Acceptance die_acceptance_;
   bool is_paused_ = false;
   bool may_admit_ = false;  // Something has changed since admission last stopped.
   bool oldest_prompt_next_ = true;

@@ -1,6 +1,8 @@
 #include "daemon/engine/sequence.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <utility>
 
 namespace diemux::engine {
@@ -26,6 +28,53 @@ Sequence::Sequence(Job accepted, std::uint32_t context)
 
 std::span<const Token> Sequence::cacheable() const {
   return std::span(tokens).first(std::min(prompt_length(), length() - 1));
+}
+
+bool Sequence::is_stop_token(Token token) const {
+  return std::ranges::find(request.stop_tokens, token) != request.stop_tokens.end();
+}
+
+bool Sequence::open_guess(Guess guess) {
+  const bool is_allowed = mask.empty() || (mask[guess.token / 32] >> guess.token % 32 & 1) != 0;
+  if (!is_allowed || is_stop_token(guess.token) || tokens.size() + 1 >= max_length) return false;
+  if (Constraint* constraint = request.constraint.get()) {
+    // If the guess is right, the same failure will end the request in its proper place.
+    try {
+      constraint->accept(guess.token);
+      dropped_guesses = 1;
+      mask = constraint->mask();
+      dropped_guesses = 0;
+    } catch (const std::exception&) {
+      update_mask(std::nullopt);
+      return false;
+    }
+  }
+  tokens.push_back(guess.token);
+  chances.push_back(guess.chance);
+  adjustments.advance(tokens);
+  return true;
+}
+
+double Sequence::open_chance() const {
+  return std::accumulate(chances.begin(), chances.end(), 1.0, std::multiplies());
+}
+
+void Sequence::drop_guesses() {
+  if (chances.empty()) return;
+  position = std::min(position, length());
+  ++attempt;
+  for (; !chances.empty(); chances.pop_back(), tokens.pop_back()) {
+    adjustments.retreat(tokens);
+    if (request.constraint) ++dropped_guesses;
+  }
+}
+
+void Sequence::update_mask(std::optional<Token> accepted) {
+  Constraint* constraint = request.constraint.get();
+  if (constraint == nullptr) return;
+  if (dropped_guesses > 0) constraint->roll_back(std::exchange(dropped_guesses, 0));
+  if (accepted) constraint->accept(*accepted);
+  mask = constraint->mask();
 }
 
 std::vector<std::uint32_t> plan_snapshots(const Job& request, const Match& match,

@@ -1,6 +1,8 @@
 #include "daemon/forecast/forecast.h"
 
 #include <algorithm>
+#include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -12,7 +14,7 @@ namespace {
 using protocol::seconds;
 
 ModelledPipeline pipeline_for(const arch::Model& model, const split::Plan& plan,
-                              const ModelledSlot& slot) {
+                              const ModelledSlot& slot, double acceptance) {
   const auto count = static_cast<std::uint32_t>(plan.stages.size());
   std::vector<kernels::Program> programs;
   for (std::uint32_t i = 0; i < count; ++i) programs.push_back(stage_of(model, plan, i).program);
@@ -22,14 +24,37 @@ ModelledPipeline pipeline_for(const arch::Model& model, const split::Plan& plan,
            .width = model.facts().width,
            .vocabulary = model.facts().vocabulary,
            .depth = engine::depth_for(count)},
-          slot};
+          slot,
+          acceptance};
 }
+
+// Stands for lookup in a text of which a given share can be predicted.
+class AssumedDrafter final : public engine::Drafter {
+ public:
+  AssumedDrafter(double acceptance, engine::Token seed) : acceptance_(acceptance), seed_(seed) {}
+
+  void learn(std::span<const engine::Token> /*known*/) override {}
+  std::size_t propose(std::span<const engine::Token> tokens,
+                      std::span<engine::Guess> guesses) const override {
+    for (std::size_t i = 0; i < guesses.size(); ++i) {
+      const bool is_right = kernels::uniform_draw(seed_, tokens.size() + i, 0) < acceptance_;
+      guesses[i] = {is_right ? 0U : 1U, static_cast<float>(acceptance_)};
+    }
+    return guesses.size();
+  }
+
+ private:
+  double acceptance_;
+  engine::Token seed_;
+};
 
 // Requests on fresh dies, and the times of their tokens.
 class Run : private engine::Observer {
  public:
-  Run(const arch::Model& model, const split::Plan& plan, const ModelledSlot& slot)
-      : pipeline(pipeline_for(model, plan, slot)), scheduler_(settings(slot), *this) {}
+  Run(const arch::Model& model, const split::Plan& plan, const ModelledSlot& slot,
+      const std::optional<Assumption>& assumed = std::nullopt)
+      : pipeline(pipeline_for(model, plan, slot, assumed ? assumed->acceptance : 0)),
+        scheduler_(settings(slot, assumed), *this) {}
 
   // Every prompt is of another token, so that none is cached.
   engine::RequestId add(std::uint32_t prompt_tokens, std::uint32_t reply_tokens) {
@@ -60,16 +85,25 @@ class Run : private engine::Observer {
   std::uint32_t ended = 0;
 
  private:
-  engine::SchedulerSettings settings(const ModelledSlot& slot) const {
+  engine::SchedulerSettings settings(const ModelledSlot& slot,
+                                     const std::optional<Assumption>& assumed) const {
     engine::SchedulerSettings settings = engine::settings_for(pipeline.shape(), slot.overlap);
     for (std::uint32_t stage = 0; stage < pipeline.shape().stage_count; ++stage) {
-      engine::add_stage_costs(settings, pipeline.program(stage));
+      engine::add_stage_costs(settings, pipeline.program(stage), {.swap = slot.swap});
     }
     settings.max_running = UINT32_MAX;
+    if (!assumed) return settings;
+    settings.speculation.fixed_tokens = assumed->fixed_tokens;
+    if (settings.speculation.has_die_drafter) return settings;
+    settings.speculation.host_drafter = [acceptance = assumed->acceptance](
+                                            std::span<const engine::Token> prompt, std::uint32_t) {
+      return std::make_unique<AssumedDrafter>(acceptance, prompt.front());
+    };
     return settings;
   }
   void on_start(engine::RequestId /*id*/, std::uint32_t /*cached_tokens*/) override {}
-  void on_token(engine::RequestId id, const kernels::Prediction& /*prediction*/) override {
+  void on_token(engine::RequestId id, const kernels::Prediction& /*prediction*/,
+                engine::DraftCounts /*drafts*/) override {
     token_times[id].push_back(pipeline.now());
     ++tokens;
   }
@@ -125,6 +159,19 @@ Figures forecast(const arch::Model& model, const split::Plan& plan, const Modell
         std::max(figures.longest_token_gap_s, seconds(times[i] - times[i - 1]));
   }
   return figures;
+}
+
+double forecast_speculation(const arch::Model& model, const split::Plan& plan,
+                            const ModelledSlot& slot, const Assumption& assumed) {
+  constexpr std::uint32_t kReplies = 32;
+  Run run(model, plan, slot, assumed);
+  Duration streaming{};
+  for (std::uint32_t reply = 0; reply < kReplies; ++reply) {
+    const engine::RequestId id = run.add(kUserPromptTokens, kUserReplyTokens);
+    run.until([&] { return run.ended > reply; });
+    streaming += run.token_times[id].back() - run.token_times[id].front();
+  }
+  return kReplies * (kUserReplyTokens - 1) / seconds(streaming);
 }
 
 }  // namespace diemux::forecast

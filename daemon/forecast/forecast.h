@@ -33,4 +33,14 @@ struct Figures {
 Figures forecast(const arch::Model& model, const split::Plan& plan, const ModelledSlot& slot,
                  const Workload& workload);
 
+// The plan's drafter guesses, or else lookup does.
+struct Assumption {
+  double acceptance = 0;           // Of each guess, if those before it were right.
+  std::uint32_t fixed_tokens = 0;  // As in engine::Speculation.
+};
+
+// One user's tokens a second, over enough replies for luck to even out.
+double forecast_speculation(const arch::Model& model, const split::Plan& plan,
+                            const ModelledSlot& slot, const Assumption& assumed);
+
 }  // namespace diemux::forecast

@@ -9,12 +9,15 @@
 namespace diemux::forecast {
 
 ModelledPipeline::ModelledPipeline(std::vector<kernels::Program> programs,
-                                   const kernels::RingShape& shape, const ModelledSlot& slot)
+                                   const kernels::RingShape& shape, const ModelledSlot& slot,
+                                   double acceptance)
     : shape_(shape),
       slot_(slot),
+      drafter_(programs.back().has_drafter() ? drafter_of(programs.back()) : kernels::Program{}),
+      is_right_(acceptance),
       flow_(shape.stage_count),
       steps_(shape.depth),
-      predictions_(shape.capacity.step_outputs) {
+      predictions_(shape.capacity.step_outputs + kernels::kMaxDrafts) {
   for (kernels::Program& program : programs) dies_.push_back({.program = std::move(program)});
 }
 
@@ -23,11 +26,13 @@ std::uint32_t ModelledPipeline::submit(kernels::RowKind kind,
                                        std::span<const kernels::StateCommand> /*commands*/) {
   const std::uint32_t number = flow_.submit();
   step_of(number).kind = kind;
+  step_of(number).drafting = kernels::drafting_of(spans);
   step_of(number).spans.clear();
   for (const kernels::SpanInput& span : spans) {
     step_of(number).spans.push_back({.row_count = static_cast<std::uint32_t>(span.tokens.size()),
                                      .position = span.position,
-                                     .output_count = span.output_count});
+                                     .output_count = span.output_count,
+                                     .replayed = span.replayed});
   }
   return number;
 }
@@ -41,8 +46,13 @@ std::optional<pipeline::StepResult> ModelledPipeline::wait(Time /*deadline*/) {
   const std::uint32_t number = flow_.take();
   std::size_t outputs = 0;
   for (const kernels::Span& span : step_of(number).spans) outputs += span.output_count;
+  const std::size_t count =
+      outputs + step_of(number).drafting.passes * step_of(number).spans.size();
+  for (std::size_t i = 0; i < count; ++i) {
+    predictions_[i].chosen.token = i < outputs || is_right_(random_) ? 0 : 1;
+  }
   return pipeline::StepResult{.number = number,
-                              .predictions = std::span(predictions_).first(outputs)};
+                              .predictions = std::span(predictions_).first(count)};
 }
 
 Duration ModelledPipeline::busy_time() const {
@@ -72,9 +82,12 @@ void ModelledPipeline::launch_ready_steps(std::uint32_t stage) {
   Die& die = dies_[stage];
   die.wanted_since.reset();
   while (flow_.ready(stage) > 0) {
-    const auto& [kind, spans] = step_of(flow_.queue(stage));
-    const Duration time =
-        protocol::from_seconds(kernels::k80::step_seconds(die.program, kind, spans));
+    const auto& [kind, spans, drafting] = step_of(flow_.queue(stage));
+    double seconds = kernels::k80::step_seconds(die.program, kind, spans);
+    if (drafting.follows != 0 && die.program.has_drafter()) {
+      seconds += kernels::k80::drafting_seconds(drafter_, kind, spans, drafting.passes);
+    }
+    const Duration time = protocol::from_seconds(seconds);
     die.finishes.push_back((die.finishes.empty() ? now_ : die.finishes.back()) + time);
     die.work += time;
   }

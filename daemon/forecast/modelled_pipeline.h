@@ -1,10 +1,11 @@
 #pragma once
 
 // Modelled K80 dies behind one slot, in virtual time. It orders visits with the code that the real
-// pipeline and the owner use, and computes nothing: every prediction is token 0.
+// pipeline and the owner use, and computes nothing: the model always draws token 0.
 
 #include <deque>
 #include <optional>
+#include <random>
 #include <vector>
 
 #include "daemon/pipeline/flow.h"
@@ -24,8 +25,9 @@ struct ModelledSlot {
 
 class ModelledPipeline : public pipeline::Pipeline {
  public:
+  // A drafter on the last die is right with the chance `acceptance`.
   ModelledPipeline(std::vector<kernels::Program> programs, const kernels::RingShape& shape,
-                   const ModelledSlot& slot);
+                   const ModelledSlot& slot, double acceptance);
 
   const kernels::RingShape& shape() const override { return shape_; }
   Time now() const override { return now_; }
@@ -53,6 +55,7 @@ class ModelledPipeline : public pipeline::Pipeline {
   struct ModelledStep {
     kernels::RowKind kind = kernels::RowKind::kPrefill;
     std::vector<kernels::Span> spans;
+    kernels::Drafting drafting{};
   };
 
   ModelledStep& step_of(std::uint32_t number) { return steps_[number % steps_.size()]; }
@@ -63,6 +66,9 @@ class ModelledPipeline : public pipeline::Pipeline {
   kernels::RingShape shape_;
   ModelledSlot slot_;
   std::vector<Die> dies_;
+  kernels::Program drafter_;
+  std::bernoulli_distribution is_right_;
+  std::mt19937 random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): forecasts must be repeatable.
   pipeline::Flow flow_;
   std::vector<ModelledStep> steps_;
   std::vector<kernels::Prediction> predictions_;

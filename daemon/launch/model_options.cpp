@@ -73,6 +73,7 @@ split::PlanRequest plan_request(const RigInfo& rig, const ModelOptions& options,
   split::PlanRequest request{.die_count = options.dies,
                              .context = options.context,
                              .kv_type = parse_kv_type(options.kv),
+                             .needs_drafter = options.speculate == "mtp" || !options.draft.empty(),
                              .footprint = kernels::cpu::footprint,
                              .shared_bytes = rig.shared_bytes};
   const bool named = !options.die_ids.empty();

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "daemon/protocol/slot_policy.h"
+
 namespace diemux::launch {
 
 // An option has a value that cannot be meant. The message names the option.
@@ -17,7 +19,6 @@ class OptionError : public std::runtime_error {
 };
 
 inline constexpr std::uint32_t kK80DieMib = 11441;
-inline constexpr std::uint32_t kModelledSwapUs = 1200;
 inline constexpr std::uint32_t kMaxRecoveryTimeoutS = 3600;
 inline constexpr std::uint32_t kMaxDraftTokens = 7;
 
@@ -36,7 +37,7 @@ struct RigOptions {
   std::uint32_t threads = 0;  // Of each cpu die; 0 takes the fastest cores.
   std::string trace;
   bool trace_ops = false;
-  std::uint32_t sim_swap_us = kModelledSwapUs;
+  std::uint32_t sim_swap_us = protocol::kModelledSwapUs;
   std::uint32_t sim_vram_mib = kK80DieMib;
   std::vector<std::string> sim_faults;  // KIND:DIE[:STEP]
   bool sim_timed = false;

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "daemon/launch/drafting.h"
+
 namespace diemux::launch {
 
 std::shared_ptr<const gguf::File> Session::open_file(const std::string& name,
@@ -28,6 +30,13 @@ std::shared_ptr<const gguf::File> Session::open_file(const std::string& name,
 
 arch::Model Session::open_model(const std::string& name, const hub::OnProgress& on_progress) const {
   return arch::Model(open_file(name, on_progress));
+}
+
+arch::Model Session::open_model(const ModelOptions& options,
+                                const hub::OnProgress& on_progress) const {
+  const arch::Model model = open_model(options.model, on_progress);
+  return with_drafter(model, options, open_head(options.model),
+                      options.draft.empty() ? nullptr : open_file(options.draft, on_progress));
 }
 
 std::shared_ptr<const gguf::File> Session::open_head(const std::string& name) const {

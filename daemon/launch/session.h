@@ -40,6 +40,9 @@ class Session {
       const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
   arch::Model open_model(const std::string& name,
                          const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
+  // With the drafter that the options call for.
+  arch::Model open_model(const ModelOptions& options,
+                         const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
   // The separate MTP head that was pulled with a hub name, or null. Open the model first.
   std::shared_ptr<const gguf::File> open_head(const std::string& name) const;
 

@@ -47,6 +47,11 @@ void check_speculation(const ModelOptions& options) {
   if (mode == "off") throw SpeculationError("draft_tokens", "has no use when speculate is off");
 }
 
+bool asks_for_speculation(const ModelOptions& options) {
+  return (options.speculate != "auto" && options.speculate != "off") || !options.draft.empty() ||
+         options.draft_tokens;
+}
+
 void change_speculation(ModelOptions& options, const std::string& mode) {
   options.speculate = mode;
   if (!takes_draft(mode)) options.draft.clear();

@@ -24,6 +24,9 @@ std::vector<std::string> speculation_modes();
 // Throws SpeculationError for settings that are out of range, or contradict each other.
 void check_speculation(const ModelOptions& options);
 
+// Whether they ask for more than a command that does not speculate could give.
+bool asks_for_speculation(const ModelOptions& options);
+
 // Sets `speculate`, and drops those of the earlier settings that the new mode has no use for.
 void change_speculation(ModelOptions& options, const std::string& mode);
 

@@ -17,8 +17,10 @@ constexpr kernels::DieSpeeds kSlowestGpu{15e9, 150e9, 40e6};
 constexpr kernels::DieSpeeds kSlowestCpu{50e6, 200e6, 40e6};
 
 void check_file(const arch::Model& model) {
-  if (!model.file().has_changed()) return;
-  throw FileChanged(fmt::format("{} has been written to since it was opened", model.file().path()));
+  for (const gguf::File* file : {&model.file(), model.drafter_file().get()}) {
+    if (file == nullptr || !file->has_changed()) continue;
+    throw FileChanged(fmt::format("{} has been written to since it was opened", file->path()));
+  }
 }
 
 std::vector<arch::Stage> stages_of(const arch::Model& model, const split::Plan& plan) {
@@ -52,8 +54,13 @@ std::array<Duration, 2> step_patience(const rig::RigInfo& rig, const kernels::Pr
   const auto patience = [&](std::span<const kernels::Span> spans) {
     const kernels::DieSpeeds& slowest =
         rig.backend == rig::Backend::kCpu ? kSlowestCpu : kSlowestGpu;
-    return rig.die_timeout +
-           protocol::from_seconds(kernels::step_seconds_at(slowest, program, spans));
+    double seconds = kernels::step_seconds_at(slowest, program, spans);
+    if (program.has_drafter()) {
+      const kernels::Program drafter = kernels::drafter_of(program);
+      seconds += kernels::step_seconds_at(slowest, drafter, spans) +
+                 kernels::kMaxDrafts * kernels::step_seconds_at(slowest, drafter, decode);
+    }
+    return rig.die_timeout + protocol::from_seconds(seconds);
   };
   static_assert(static_cast<int>(kernels::RowKind::kPrefill) == 0);
   return {patience({&prefill, 1}), patience(decode)};
@@ -110,7 +117,7 @@ void Deployment::load(std::span<const std::uint32_t> dies, const OnLoadProgress&
 
   for (const std::uint32_t stage : empty) manifest_.is_loaded[stage] = true;
   if (!manifest_.is_described && !options_.name.empty()) {
-    manifest_.describe(options_.name, model_.file().fingerprint(), plan_);
+    manifest_.describe(options_.name, model_.fingerprint(), plan_);
   }
   if (rig::Trace* trace = group_->rig().trace()) {
     trace->add({}, "load", start, protocol::Clock::now(), {{"bytes", bytes}});

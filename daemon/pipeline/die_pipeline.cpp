@@ -68,8 +68,7 @@ void DiePipeline::dispatch(std::uint32_t stage) {
   for (std::uint32_t i = 0; i < count; ++i) {
     const std::uint32_t number = flow_.queue(stage);
     const StepControl& block = reader_.control(number);
-    step(number).calls[stage] =
-        member.post_work(worker::call::RunStep{block.kind, block.row_count});
+    step(number).calls[stage] = member.post_work(worker::call::RunStep{form_of(block)});
   }
   // The visit may have to wait for all of the stage's unfinished steps.
   const Duration timeout = group_.rig().info().die_timeout;
@@ -92,7 +91,7 @@ void DiePipeline::run_profiled(std::uint32_t stage) {
     const std::uint32_t number = flow_.queue(stage);
     const StepControl& block = reader_.control(number);
     member.patience = 2 * deployment_.patience(stage, block.kind);
-    watch.profile = member.profile_step(block.kind, block.row_count);
+    watch.profile = member.profile_step(form_of(block));
     step(number).calls[stage] = member.queue().sent;
     recorder_.on_launch(stage, block);
     note_launch(stage);
@@ -125,7 +124,7 @@ void DiePipeline::collect(std::uint32_t stage, Time time) {
     const Time earliest = std::max(watch.last_miss, watch.since);
     const Time end = earliest + std::max(time - earliest, Duration(0)) / 2;
     const StepControl& block = reader_.control(number);
-    if (!profiling) watch.predictor.expected(block.kind, block.row_count) = end - watch.since;
+    if (!profiling) watch.predictor.expected(form_of(block)) = end - watch.since;
     recorder_.on_finish(stage, block, step(number).calls[stage], watch.since, end);
     flow_.finish(stage);
     watch.rested = end + (end - watch.since);
@@ -138,7 +137,7 @@ Time DiePipeline::watch_over(std::uint32_t stage, Time time) {
   Watch& watch = watches_[stage];
   const std::uint32_t number = flow_.finished(stage) + 1;
   const StepControl& block = reader_.control(number);
-  const Duration expected = watch.predictor.expected(block.kind, block.row_count);
+  const Duration expected = watch.predictor.expected(form_of(block));
   rig::Member& member = group_[stage];
   member.patience = deployment_.patience(stage, block.kind);
   member.chase(step(number).calls[stage], watch.since, expected);

@@ -28,6 +28,9 @@ class DiePipeline final : public Pipeline {
   std::uint32_t submit(kernels::RowKind kind, std::span<const kernels::SpanInput> spans,
                        std::span<const kernels::StateCommand> commands = {}) override;
   std::optional<StepResult> wait(Time deadline = kNever) override;
+  void note_drafts(std::uint64_t drafted, std::uint64_t accepted) override {
+    recorder_.on_drafts(drafted, accepted);
+  }
   void wake() override { group_.wake(); }
   std::span<const float> logits(std::uint32_t number, std::uint32_t output) const override {
     return reader_.logits(number, output);

@@ -20,9 +20,12 @@ class FinishPredictor {
   static constexpr protocol::Duration kLongestSleep = std::chrono::milliseconds(100);
 
   // Steps of about the same size are expected to take as long as the last one.
-  protocol::Duration& expected(kernels::RowKind kind, std::uint32_t row_count) {
-    const std::uint32_t size = std::min<std::uint32_t>(std::bit_width(row_count), kSizes - 1);
-    return expected_[static_cast<std::uint32_t>(kind)][size];
+  protocol::Duration& expected(const kernels::StepForm& form) {
+    if (form.kind == kernels::RowKind::kDecode) {
+      return decode_[std::min(form.row_count, kernels::kMaxDecodeRows)]
+                    [std::min(form.draft_passes, kernels::kMaxDrafts)];
+    }
+    return prefill_[std::min<std::uint32_t>(std::bit_width(form.row_count), kSizes - 1)];
   }
 
   static protocol::Duration sleep_after(protocol::Duration elapsed, protocol::Duration expected) {
@@ -33,7 +36,9 @@ class FinishPredictor {
 
  private:
   static constexpr std::uint32_t kSizes = 14;
-  std::array<std::array<protocol::Duration, kSizes>, 2> expected_{};
+  std::array<protocol::Duration, kSizes> prefill_{};
+  std::array<std::array<protocol::Duration, kernels::kMaxDrafts + 1>, kernels::kMaxDecodeRows + 1>
+      decode_{};
 };
 
 }  // namespace diemux::pipeline

@@ -34,6 +34,7 @@ struct Manifest {
   kernels::Capacity capacity;
   std::uint32_t sequences;
   std::uint32_t snapshots;
+  bool has_drafter;
   std::array<split::Placement, protocol::kMaxDies> stages;  // On the dies that they had at first.
 };
 static_assert(sizeof(Manifest) <= kManifestBytes);
@@ -42,7 +43,7 @@ static_assert(sizeof(Manifest) <= kManifestBytes);
 struct KeptModel {
   std::string name;
   split::Plan plan;
-  std::uint64_t fingerprint = 0;  // Of its file.
+  std::uint64_t fingerprint = 0;  // Of its files.
   std::unique_ptr<rig::Group> group;
 };
 

@@ -23,7 +23,8 @@ struct StepResult {
   // Empty, or why the step was damaged on its way. The state of its sequences is then lost, also
   // for their steps still in flight; other sequences and the pipeline go on.
   std::string_view failure;
-  std::span<const kernels::Prediction> predictions;  // One for each output, in the spans' order.
+  // One for each output, in the spans' order. Then the drafter's: for each pass, one for each span.
+  std::span<const kernels::Prediction> predictions;
 };
 
 // One thread uses a pipeline; only wake() may be called from others. A die that fails, hangs or
@@ -46,6 +47,9 @@ class Pipeline {
   // Sleeps until the oldest step is done; or returns nothing, at `deadline` or after a wake().
   // Steps pass from die to die only in here, so come back soon. With none in flight it just sleeps.
   virtual std::optional<StepResult> wait(Time deadline = kNever) = 0;
+
+  // For the trace: the totals so far, when they have changed.
+  virtual void note_drafts(std::uint64_t /*drafted*/, std::uint64_t /*accepted*/) {}
 
   // Ends the current wait(), or the next one.
   virtual void wake() = 0;

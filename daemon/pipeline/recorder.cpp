@@ -21,13 +21,14 @@ void Recorder::on_launch(std::uint32_t stage, const StepControl& step) {
                       kernels::hand_off_bytes(deployment_.stage(stage).program, spans_of(step)) +
                       (stage > 0 ? 2 : 1) * sizeof(kernels::StageMark);
   if (stage + 1 < tallies_.size()) return;
-  tally.link_bytes += step.output_count * sizeof(kernels::Prediction);
+  tally.link_bytes += prediction_count(step) * sizeof(kernels::Prediction);
+  for (const kernels::FilterSizes& filter : step.filters) {
+    tally.extra_link_bytes += filter.adjustment_count * sizeof(kernels::Adjustment) +
+                              4ULL * filter.has_mask * layout_.mask_words;
+  }
   for (const kernels::Span& span : spans_of(step)) {
-    const kernels::Sampling& sampling = span.sampling;
     tally.extra_link_bytes +=
-        span.output_count * (sampling.adjustment_count * sizeof(kernels::Adjustment) +
-                             4ULL * sampling.has_mask * layout_.mask_words +
-                             4ULL * sampling.wants_logits * layout_.vocabulary);
+        4ULL * span.output_count * span.sampling.wants_logits * layout_.vocabulary;
   }
 }
 
@@ -62,6 +63,12 @@ void Recorder::on_result(std::uint32_t number, Time submitted) {
   const std::int64_t latency_us = (now - submitted).count() / 1000;
   trace_->add({}, "result", now, now, {{"step", number}, {"latency_us", latency_us}});
   group_.rig().trace_slot();
+}
+
+void Recorder::on_drafts(std::uint64_t drafted, std::uint64_t accepted) {
+  if (trace_ == nullptr) return;
+  const Time now = protocol::Clock::now();
+  trace_->add({}, "drafts", now, now, {{"drafted", drafted}, {"accepted", accepted}});
 }
 
 DieCounters Recorder::counters(std::uint32_t stage) const {

@@ -39,6 +39,7 @@ class Recorder {
                  protocol::Time start, protocol::Time end);
   void on_profile(std::uint32_t stage, protocol::Time start, std::span<const double> seconds);
   void on_result(std::uint32_t number, protocol::Time submitted);
+  void on_drafts(std::uint64_t drafted, std::uint64_t accepted);
 
   // All but `slowed`. For any thread.
   DieCounters counters(std::uint32_t stage) const;

@@ -12,6 +12,10 @@ namespace diemux::protocol {
 
 inline constexpr std::uint32_t kMaxUrgency = 1024;
 
+// Assumed, never measured on a K80: a swap, and the host's time to notice a step and launch it.
+inline constexpr std::uint32_t kModelledSwapUs = 1200;
+inline constexpr std::uint32_t kModelledVisitUs = 200;
+
 // A die that has waited this long goes before all that have waited less, whatever their urgency.
 inline constexpr Duration kSlotPatience = std::chrono::milliseconds(50);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "daemon/engine/drive.h"
+#include "daemon/launch/drafting.h"
 #include "model/split/vacancies.h"
 
 namespace diemux::service {
@@ -23,31 +24,15 @@ DieSet Keeper::inherit(pipeline::KeptModel kept) {
 }
 
 bool Keeper::open(const hub::OnProgress& on_progress) {
-  model_ = session_.open_model(find_file(), on_progress);
+  model_ = session_.open_model(settings_.options, on_progress);
   if (!kept_) return true;
-  if (kept_->fingerprint != model().file().fingerprint()) {
+  if (kept_->fingerprint != model().fingerprint()) {
     spdlog::warn("the file of {} has changed, so it is loaded again", settings_.name);
     return false;
   }
   spdlog::info("{} is still on its dies", settings_.name);
   deploy(kept_->plan, std::move(kept_->group));
   return true;
-}
-
-// The owner decides what may be opened. This only finds the folder that a bare name is in.
-std::string Keeper::find_file() const {
-  const std::string& source = settings_.options.model;
-  if (config_.find_model(source) != nullptr || source.starts_with('/')) return source;
-  for (const std::string& folder : config_.model_folders) {
-    const std::string path = fmt::format("{}/{}", folder, source);
-    try {
-      session_.rig().open_model_file(path);
-    } catch (const std::exception&) {
-      continue;
-    }
-    return path;
-  }
-  throw std::runtime_error(fmt::format("no model folder has a GGUF file named {}", source));
 }
 
 split::Plan Keeper::make_plan(const Roster& roster,
@@ -87,6 +72,7 @@ void Keeper::deploy(const split::Plan& plan, std::unique_ptr<rig::Group> group) 
 void Keeper::load(const split::Plan& plan, const hub::OnProgress& on_progress) {
   if (!deployment_) {
     launch::announce(session_.rig().info(), plan);
+    launch::announce_drafters(model(), plan, settings_.options);
     deploy(plan, nullptr);
   }
   deployment_.value().load(plan.die_ids(), [&](std::uint64_t done, std::uint64_t total) {
@@ -104,15 +90,11 @@ void Keeper::release() {
 }
 
 engine::SchedulerSettings Keeper::scheduler_settings(const split::Plan& plan) const {
-  engine::SchedulerSettings limits =
-      engine::settings_for(deployment().shape(), session_.rig().info().overlap);
-  for (std::uint32_t stage = 0; stage < plan.stages.size(); ++stage) {
-    engine::add_stage_costs(limits, deployment().stage(stage).program);
-  }
+  engine::SchedulerSettings limits = launch::scheduler_settings(deployment(), settings_.options);
   limits.max_waiting = settings_.queue;
   // Pages are shared out as they are needed, but each running request has a state to itself.
   limits.max_running =
-      model().facts().recurrent
+      plan.capacity.states > 0
           ? plan.sequences
           : settings_.parallel.value_or(split::default_sequences(plan.stages.size()));
   return limits;

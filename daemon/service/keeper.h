@@ -18,8 +18,8 @@ namespace diemux::service {
 
 class Keeper {
  public:
-  Keeper(launch::Session& session, const config::Config& config, const config::Model& settings)
-      : session_(session), config_(config), settings_(settings) {}
+  Keeper(launch::Session& session, const config::Model& settings)
+      : session_(session), settings_(settings) {}
 
   // Takes over an earlier server's workers. Returns the stages that hold their weights.
   DieSet inherit(pipeline::KeptModel kept);
@@ -39,11 +39,9 @@ class Keeper {
   engine::SchedulerSettings scheduler_settings(const split::Plan& plan) const;
 
  private:
-  std::string find_file() const;
   void deploy(const split::Plan& plan, std::unique_ptr<rig::Group> group);
 
   launch::Session& session_;
-  const config::Config& config_;
   const config::Model& settings_;
   std::optional<pipeline::KeptModel> kept_;
   std::optional<arch::Model> model_;

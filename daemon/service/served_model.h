@@ -98,7 +98,7 @@ class ServedModel {
   config::Model settings_;
   std::shared_ptr<Commons> commons_;
   std::time_t created_ = std::time(nullptr);
-  Keeper keeper_{commons_->session, commons_->config, settings_};
+  Keeper keeper_{commons_->session, settings_};
   std::unique_ptr<const Language> language_;
   engine::Engine engine_;
   Listeners listeners_;

@@ -13,7 +13,6 @@ namespace diemux::sim {
 namespace {
 
 using kernels::Lease;
-using kernels::RowKind;
 
 class SimulatedDie final : public kernels::Die {
  public:
@@ -54,9 +53,9 @@ class SimulatedDie final : public kernels::Die {
     queue(lease, [=, this](const Lease& now) { die_->queue_mark(now, mark, value); });
   }
 
-  void queue_step(const Lease& lease, RowKind kind, std::uint32_t row_count) override {
+  void queue_step(const Lease& lease, const kernels::StepForm& form) override {
     start_step();
-    queue(lease, [=, this](const Lease& now) { die_->queue_step(now, kind, row_count); });
+    queue(lease, [=, this](const Lease& now) { die_->queue_step(now, form); });
   }
 
   void queue_renumber(const Lease& lease, std::uint32_t last_step) override {
@@ -75,10 +74,10 @@ class SimulatedDie final : public kernels::Die {
     die_->check(lease);
   }
 
-  std::vector<double> profile_step(const Lease& lease, RowKind kind, std::uint32_t rows) override {
+  std::vector<double> profile_step(const Lease& lease, const kernels::StepForm& form) override {
     start_step();
     wait(lease);
-    return die_->profile_step(lease, kind, rows);
+    return die_->profile_step(lease, form);
   }
 
   kernels::Ceilings measure_ceilings(const Lease& lease) override {

@@ -12,7 +12,6 @@ namespace diemux::sim {
 namespace {
 
 using kernels::Lease;
-using kernels::RowKind;
 
 class TimedDie final : public kernels::Die {
  public:
@@ -25,6 +24,7 @@ class TimedDie final : public kernels::Die {
   void load(const Lease&, const kernels::Program& program, std::byte* ring,
             const kernels::RingLayout& layout) override {
     program_ = program;
+    drafter_ = program.has_drafter() ? kernels::drafter_of(program) : kernels::Program{};
     ring_ = ring;
     layout_ = layout;
     number_ = 0;
@@ -34,11 +34,15 @@ class TimedDie final : public kernels::Die {
     std::atomic_ref(*mark).store(value, std::memory_order_release);
   }
 
-  void queue_step(const Lease&, RowKind, std::uint32_t) override {
+  void queue_step(const Lease&, const kernels::StepForm& form) override {
     const protocol::Time start = protocol::Clock::now();
     const kernels::StepControl& control = next_control();
-    std::this_thread::sleep_until(start + protocol::from_seconds(kernels::k80::step_seconds(
-                                              program_, control.kind, spans_of(control))));
+    double seconds = kernels::k80::step_seconds(program_, control.kind, spans_of(control));
+    if (form.follows && program_.has_drafter()) {
+      seconds += kernels::k80::drafting_seconds(drafter_, control.kind, spans_of(control),
+                                                form.draft_passes);
+    }
+    std::this_thread::sleep_until(start + protocol::from_seconds(seconds));
 
     std::byte* mailbox = mailbox_of(++number_);
     auto& mark = reinterpret_cast<kernels::StageMark*>(mailbox + layout_.marks)[program_.stage];
@@ -46,19 +50,19 @@ class TimedDie final : public kernels::Die {
     // Nothing ever writes the predictions, so they are zeros.
     mark.checksum = kernels::checksum(kernels::hand_off_key(number_, program_.stage),
                                       mailbox + layout_.predictions,
-                                      control.output_count * sizeof(kernels::Prediction) / 4);
+                                      prediction_count(control) * sizeof(kernels::Prediction) / 4);
     std::atomic_ref(mark.number).store(number_, std::memory_order_release);
   }
 
   void queue_renumber(const Lease&, std::uint32_t last_step) override { number_ = last_step; }
 
-  std::vector<double> profile_step(const Lease& lease, RowKind kind, std::uint32_t rows) override {
+  std::vector<double> profile_step(const Lease& lease, const kernels::StepForm& form) override {
     std::vector<double> seconds;
     for (const kernels::Operation& operation : program_.operations) {
-      seconds.push_back(
-          kernels::k80::operation_seconds(program_, operation, kind, spans_of(next_control())));
+      seconds.push_back(kernels::k80::operation_seconds(program_, operation, form.kind,
+                                                        spans_of(next_control())));
     }
-    queue_step(lease, kind, rows);
+    queue_step(lease, form);
     return seconds;
   }
 
@@ -90,6 +94,7 @@ class TimedDie final : public kernels::Die {
 
   std::uint64_t memory_bytes_;
   kernels::Program program_;
+  kernels::Program drafter_;
   std::byte* ring_ = nullptr;
   kernels::RingLayout layout_{};
   std::uint32_t number_ = 0;

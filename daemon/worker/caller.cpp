@@ -63,8 +63,8 @@ std::uint32_t Caller::post_load(const kernels::Program& program, std::byte* ring
   return number;
 }
 
-std::vector<double> Caller::profile_step(kernels::RowKind kind, std::uint32_t row_count) {
-  call(call::Profile{{kind, row_count}});
+std::vector<double> Caller::profile_step(const kernels::StepForm& form) {
+  call(call::Profile{{form}});
   const auto& reply = queue_.payload_as<ProfileReply>();
   return {reply.seconds.begin(),
           reply.seconds.begin() + std::min(reply.count, reply.seconds.size())};

@@ -30,7 +30,7 @@ class Caller {
   kernels::DieInfo info();
   void wait() { call(call::Wait{}); }
   virtual void check() { call(call::Check{}); }
-  std::vector<double> profile_step(kernels::RowKind kind, std::uint32_t row_count);
+  std::vector<double> profile_step(const kernels::StepForm& form);
   kernels::Ceilings measure_ceilings();
   std::uint64_t count_pattern_errors(std::uint32_t seed);
   // Starts Die::load() without waiting for it, and returns the call's number.

@@ -38,8 +38,7 @@ struct Mark {
   std::uint32_t value;
 };
 struct RunStep {
-  kernels::RowKind kind;
-  std::uint32_t row_count;
+  kernels::StepForm form;
 };
 struct Renumber {
   std::uint32_t last_step;

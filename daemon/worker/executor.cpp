@@ -61,9 +61,7 @@ struct CallMaker {
                    mark.value);
   }
 
-  void operator()(const call::RunStep& step) const {
-    die.queue_step(lease, step.kind, step.row_count);
-  }
+  void operator()(const call::RunStep& step) const { die.queue_step(lease, step.form); }
   void operator()(const call::Renumber& renumber) const {
     die.queue_renumber(lease, renumber.last_step);
     queue.last_step = renumber.last_step;
@@ -72,8 +70,7 @@ struct CallMaker {
   void operator()(const call::Check&) const { die.check(lease); }
 
   void operator()(const call::Profile& profile) const {
-    const std::vector<double> seconds =
-        die.profile_step(lease, profile.step.kind, profile.step.row_count);
+    const std::vector<double> seconds = die.profile_step(lease, profile.step.form);
     auto& reply = queue.payload_as<ProfileReply>();
     reply.count = std::min(seconds.size(), reply.seconds.size());
     std::copy_n(seconds.begin(), reply.count, reply.seconds.begin());

@@ -6,7 +6,6 @@ namespace diemux::worker {
 namespace {
 
 using kernels::Lease;
-using kernels::RowKind;
 
 class RemoteDie final : public kernels::Die {
  public:
@@ -37,8 +36,8 @@ class RemoteDie final : public kernels::Die {
     with(lease).enqueue(call::Mark{caller_.offset_of(mark), value});
   }
 
-  void queue_step(const Lease& lease, RowKind kind, std::uint32_t row_count) override {
-    with(lease).enqueue(call::RunStep{kind, row_count});
+  void queue_step(const Lease& lease, const kernels::StepForm& form) override {
+    with(lease).enqueue(call::RunStep{form});
   }
 
   void queue_renumber(const Lease& lease, std::uint32_t last_step) override {
@@ -48,8 +47,8 @@ class RemoteDie final : public kernels::Die {
   void wait(const Lease& lease) override { with(lease).wait(); }
   void check(const Lease& lease) override { with(lease).check(); }
 
-  std::vector<double> profile_step(const Lease& lease, RowKind kind, std::uint32_t rows) override {
-    return with(lease).profile_step(kind, rows);
+  std::vector<double> profile_step(const Lease& lease, const kernels::StepForm& form) override {
+    return with(lease).profile_step(form);
   }
 
   kernels::Ceilings measure_ceilings(const Lease& lease) override {

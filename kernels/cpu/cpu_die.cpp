@@ -87,9 +87,9 @@ class CpuDie final : public Die {
     __atomic_store_n(mark, value, __ATOMIC_RELEASE);
   }
 
-  void queue_step(const Lease& lease, RowKind kind, std::uint32_t row_count) override {
+  void queue_step(const Lease& lease, const StepForm& form) override {
     lease.check();
-    stage().run_step(kind, row_count, {});
+    stage().run_step(form, {});
   }
 
   void queue_renumber(const Lease& lease, std::uint32_t last_step) override {
@@ -101,11 +101,10 @@ class CpuDie final : public Die {
   void wait(const Lease& lease) override { lease.check(); }
   void check(const Lease& lease) override { lease.check(); }
 
-  std::vector<double> profile_step(const Lease& lease, RowKind kind,
-                                   std::uint32_t row_count) override {
+  std::vector<double> profile_step(const Lease& lease, const StepForm& form) override {
     lease.check();
     std::vector<double> seconds(stage().operation_count());
-    stage().run_step(kind, row_count, seconds);
+    stage().run_step(form, seconds);
     return seconds;
   }
 

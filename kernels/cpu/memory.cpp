@@ -35,17 +35,28 @@ Layout lay_out(const Program& program) {
 
   std::uint64_t scratch_bytes = 0;
   std::uint64_t thread_bytes = sizeof(float) * kRowsAtOnce * widest;
-  for (const Operation& operation : program.operations) {
-    const Needs wanted = std::visit([&](const auto& op) { return needs(op, program); }, operation);
-    layout.pools.push_back(place(footprint.kv_bytes, wanted.page_bytes * capacity.kv_pages));
-    place(footprint.state_bytes, wanted.state_bytes * capacity.states);
-    scratch_bytes = std::max(scratch_bytes, wanted.scratch_bytes);
-    thread_bytes = std::max(thread_bytes, wanted.thread_scratch_bytes);
-  }
+  const auto place_operations = [&](const Program& owner) {
+    for (const Operation& operation : owner.operations) {
+      const Needs wanted = std::visit([&](const auto& op) { return needs(op, owner); }, operation);
+      layout.pools.push_back({place(footprint.kv_bytes, wanted.page_bytes * capacity.kv_pages),
+                              wanted.page_bytes, wanted.state_bytes});
+      place(footprint.state_bytes, wanted.state_bytes * capacity.states);
+      scratch_bytes = std::max(scratch_bytes, wanted.scratch_bytes);
+      thread_bytes = std::max(thread_bytes, wanted.thread_scratch_bytes);
+    }
+  };
+  place_operations(program);
+  if (program.has_drafter()) place_operations(drafter_of(program));
   layout.control = place(footprint.scratch_bytes, max_control_bytes(capacity));
   layout.scratch = place(footprint.scratch_bytes, scratch_bytes);
   layout.thread_scratch_bytes = Scratch::padded(thread_bytes);
   layout.thread_scratch = place(footprint.scratch_bytes, kMaxThreads * layout.thread_scratch_bytes);
+  return layout;
+}
+
+Layout drafters_view(const Program& program, Layout layout) {
+  std::swap(layout.buffers[kResidual], layout.buffers[program.drafter.residual]);
+  layout.pools.erase(layout.pools.begin(), layout.pools.begin() + std::ssize(program.operations));
   return layout;
 }
 

@@ -10,19 +10,28 @@
 
 namespace diemux::kernels::cpu {
 
+// One operation's KV pages or recurrent states.
+struct Pool {
+  std::uint64_t offset = 0;
+  std::uint64_t page_bytes = 0;
+  std::uint64_t state_bytes = 0;
+};
+
 // Byte offsets.
 struct Layout {
   std::vector<std::uint64_t> tensors;
   std::vector<std::uint64_t> buffers;
-  std::vector<std::uint64_t> pools;  // For each operation: its KV pages or recurrent states.
-  std::uint64_t control = 0;         // The die's own copy of the control block.
-  std::uint64_t scratch = 0;         // Of the operation that is running.
+  std::vector<Pool> pools;    // For each operation, and then for each of the drafter's.
+  std::uint64_t control = 0;  // The die's own copy of the control block.
+  std::uint64_t scratch = 0;  // Of the operation that is running.
   std::uint64_t thread_scratch = 0;
   std::uint64_t thread_scratch_bytes = 0;  // For each of kMaxThreads.
   Footprint footprint;
 };
 
 Layout lay_out(const Program& program);
+// The same memory, as drafter_of(program) sees it.
+Layout drafters_view(const Program& program, Layout layout);
 
 // Zeroed pages that take RAM once they are touched.
 class Mapping {

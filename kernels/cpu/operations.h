@@ -69,7 +69,7 @@ struct StepContext {
     return reinterpret_cast<const std::uint32_t*>(&control + 1);
   }
   const std::uint16_t* pages(const Span& span) const {
-    return reinterpret_cast<const std::uint16_t*>(tokens() + rows()) + span.first_page;
+    return reinterpret_cast<const std::uint16_t*>(tokens() + control.token_count) + span.first_page;
   }
 
   std::size_t width(BufferId id) const { return program.buffer_widths[id]; }
@@ -100,6 +100,7 @@ Needs needs(const Attention& op, const Program& program);
 Needs needs(const DeltaNet& op, const Program& program);
 Needs needs(const Experts& op, const Program& program);
 Needs needs(const Predict& op, const Program& program);
+Needs needs(const Join& op, const Program& program);
 
 void run(const Embed& op, const StepContext& step);
 void run(const Project& op, const StepContext& step);
@@ -107,6 +108,7 @@ void run(const Attention& op, const StepContext& step);
 void run(const DeltaNet& op, const StepContext& step);
 void run(const Experts& op, const StepContext& step);
 void run(const Predict& op, const StepContext& step);
+void run(const Join& op, const StepContext& step);
 
 inline float sigmoid(float x) {
   return 1 / (1 + std::exp(-x));

@@ -49,7 +49,9 @@ void run(const Predict& op, const StepContext& step) {
   step.multiply({&product, 1});
 
   const RingLayout& ring = step.ring;
-  auto* predictions = reinterpret_cast<Prediction*>(step.mailbox + ring.predictions);
+  const Drafting& drafting = step.control.drafting;
+  const std::size_t first = drafting.first_prediction;
+  auto* predictions = reinterpret_cast<Prediction*>(step.mailbox + ring.predictions) + first;
   auto* wanted_logits = reinterpret_cast<float*>(step.mailbox + ring.logits);
   const auto* adjustments = reinterpret_cast<const Adjustment*>(step.mailbox + ring.adjustments);
   const auto* masks = reinterpret_cast<const std::uint32_t*>(step.mailbox + ring.masks);
@@ -57,15 +59,17 @@ void run(const Predict& op, const StepContext& step) {
     const Span& span = step.spans()[index];
     const float* logits = scratch.logits + output * head.rows;
     if (span.sampling.wants_logits != 0) {
-      std::copy_n(logits, head.rows, wanted_logits + output * head.rows);
+      std::copy_n(logits, head.rows, wanted_logits + (first + output) * head.rows);
     }
-    predictions[output] = sample(
-        {.logits = {logits, head.rows},
-         .sampling = span.sampling,
-         .position = span.position + row,
-         .adjustments = {adjustments + index * kMaxAdjustments, span.sampling.adjustment_count},
-         .mask = span.sampling.has_mask != 0 ? masks + index * ring.mask_words : nullptr},
-        scratch.sampling);
+    const std::size_t filter = filter_index(step.control, index, span.first_row + row);
+    const FilterSizes& sizes = step.control.filters[filter];
+    predictions[output] =
+        sample({.logits = {logits, head.rows},
+                .sampling = span.sampling,
+                .position = span.position + row + drafting.draw_shift,
+                .adjustments = {adjustments + filter * kMaxAdjustments, sizes.adjustment_count},
+                .mask = sizes.has_mask != 0 ? masks + filter * ring.mask_words : nullptr},
+               scratch.sampling);
   });
 }
 

@@ -82,7 +82,7 @@ void run(const Embed& op, const StepContext& step) {
   for (std::size_t row = 0; row < step.rows(); ++row) {
     dequantize_row(table.type,
                    {table.slice(step.tokens()[row], 1).data, row_bytes(table.type, table.columns)},
-                   {step.buffer(kResidual, row), table.columns});
+                   {step.buffer(op.output, row), table.columns});
   }
 }
 

@@ -3,14 +3,25 @@
 #include <chrono>
 #include <cstring>
 
+#include "kernels/ops/drafting.h"
 #include "kernels/ops/ring.h"
 
 namespace diemux::kernels::cpu {
+namespace {
+
+void run_operation(StepContext& step, std::size_t index) {
+  step.pool = step.memory.at(step.layout.pools[index].offset);
+  std::visit([&step](const auto& op) { run(op, step); }, step.program.operations[index]);
+}
+
+}  // namespace
 
 Stage::Stage(const Program& program, std::byte* ring, const RingLayout& ring_layout,
              const Options& options)
     : program_(program),
       layout_(lay_out(program)),
+      drafter_(program.has_drafter() ? drafter_of(program) : Program{}),
+      drafters_layout_(program.has_drafter() ? drafters_view(program, layout_) : Layout{}),
       memory_(layout_.footprint.total()),
       ring_(ring),
       ring_layout_(ring_layout),
@@ -24,19 +35,24 @@ std::span<std::byte> Stage::destination(const Upload& upload) const {
   return {memory_.at(layout_.tensors[upload.tensor] + offset), bytes};
 }
 
-void Stage::run_step(RowKind kind, std::uint32_t row_count, std::span<double> seconds) {
+StepContext Stage::context_for(const Program& program, const Layout& layout) {
+  return {.program = program,
+          .layout = layout,
+          .memory = memory_,
+          .threads = threads_,
+          .multiplier = multiplier_,
+          .control = *memory_.at<StepControl>(layout_.control),
+          .mailbox = ring_ + number_ % ring_layout_.depth * ring_layout_.mailbox_bytes,
+          .ring = ring_layout_};
+}
+
+void Stage::run_step(const StepForm& form, std::span<double> seconds) {
   ++number_;
-  StepContext step{.program = program_,
-                   .layout = layout_,
-                   .memory = memory_,
-                   .threads = threads_,
-                   .multiplier = multiplier_,
-                   .control = *memory_.at<StepControl>(layout_.control),
-                   .mailbox = ring_ + number_ % ring_layout_.depth * ring_layout_.mailbox_bytes,
-                   .ring = ring_layout_};
-  StepStatus status = receive_control(step.mailbox, kind, row_count);
+  StepContext step = context_for(program_, layout_);
+  StepStatus status = receive_control(step.mailbox, form);
   if (status == StepStatus::kOk && program_.stage > 0) status = receive_residual(step);
   if (status == StepStatus::kOk) compute(step, seconds);
+  if (status == StepStatus::kOk && form.follows && program_.has_drafter()) draft();
 
   StageMark& mark = reinterpret_cast<StageMark*>(step.mailbox + ring_layout_.marks)[program_.stage];
   mark.status = status;
@@ -45,8 +61,7 @@ void Stage::run_step(RowKind kind, std::uint32_t row_count, std::span<double> se
 }
 
 // What arrives is copied first and checked afterwards, so what was checked is what is used.
-StepStatus Stage::receive_control(const std::byte* mailbox, RowKind kind,
-                                  std::uint32_t row_count) const {
+StepStatus Stage::receive_control(const std::byte* mailbox, const StepForm& form) const {
   auto* control = memory_.at<StepControl>(layout_.control);
   std::memcpy(memory_.at(layout_.control), mailbox, sizeof *control);
   const std::uint64_t room = max_control_bytes(program_.capacity) - sizeof *control;
@@ -57,8 +72,9 @@ StepStatus Stage::receive_control(const std::byte* mailbox, RowKind kind,
 
   const bool intact = control->number == number_ &&
                       control->checksum == checksum(control_key(number_), control, words, 1);
-  const bool as_launched =
-      control->row_count == 0 || (control->kind == kind && control->row_count <= row_count);
+  const bool as_launched = control->row_count == 0 ||
+                           (control->kind == form.kind && control->row_count <= form.row_count &&
+                            (form.has_runs || !has_runs(*control)));
   return intact && as_launched ? StepStatus::kOk : StepStatus::kBadControl;
 }
 
@@ -75,12 +91,10 @@ StepStatus Stage::receive_residual(const StepContext& step) const {
 }
 
 void Stage::run_command(const StateCommand& command) const {
-  for (std::size_t i = 0; i < program_.operations.size(); ++i) {
-    const Needs pool =
-        std::visit([this](const auto& op) { return needs(op, program_); }, program_.operations[i]);
+  for (const Pool& pool : layout_.pools) {
     const std::uint64_t bytes =
         command.action == StateAction::kCopyPage ? pool.page_bytes : pool.state_bytes;
-    std::byte* entries = memory_.at(layout_.pools[i]);
+    std::byte* entries = memory_.at(pool.offset);
     std::memmove(entries + command.to * bytes, entries + command.from * bytes, bytes);
   }
 }
@@ -92,17 +106,31 @@ void Stage::compute(StepContext& step, std::span<double> seconds) const {
   }
   for (std::size_t i = 0; i < program_.operations.size(); ++i) {
     const Clock::time_point start = seconds.empty() ? Clock::time_point() : Clock::now();
-    step.pool = memory_.at(layout_.pools[i]);
-    std::visit([&step](const auto& op) { run(op, step); }, program_.operations[i]);
+    run_operation(step, i);
     if (!seconds.empty()) seconds[i] = std::chrono::duration<double>(Clock::now() - start).count();
+  }
+}
+
+void Stage::draft() {
+  StepContext step = context_for(drafter_, drafters_layout_);
+  auto& control = *memory_.at<StepControl>(layout_.control);
+  auto* tokens = reinterpret_cast<std::uint32_t*>(&control + 1);
+  const auto* predictions =
+      reinterpret_cast<const Prediction*>(step.mailbox + ring_layout_.predictions);
+  begin_following(control, tokens, predictions, looks_ahead(drafter_));
+  const std::size_t followed = following_operations(drafter_);
+  for (std::size_t i = 0; i < followed; ++i) run_operation(step, i);
+  while (control.drafting.pass < control.drafting.passes) {
+    begin_pass(control, tokens, predictions, looks_ahead(drafter_));
+    for (std::size_t i = 0; i < drafter_.operations.size(); ++i) run_operation(step, i);
   }
 }
 
 std::uint32_t Stage::hand_off(const StepContext& step) const {
   const std::uint32_t key = hand_off_key(number_, program_.stage);
   if (program_.stage + 1 == program_.stage_count) {
-    return checksum(key, step.mailbox + ring_layout_.predictions,
-                    step.control.output_count * sizeof(Prediction) / 4);
+    const std::size_t count = step.control.drafting.first_prediction + step.control.output_count;
+    return checksum(key, step.mailbox + ring_layout_.predictions, count * sizeof(Prediction) / 4);
   }
   const std::size_t values = step.rows() * step.width(kResidual);
   std::memcpy(step.mailbox + ring_layout_.residual, step.buffer(kResidual), 4 * values);

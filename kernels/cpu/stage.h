@@ -23,19 +23,23 @@ class Stage {
   std::span<std::byte> destination(const Upload& upload) const;
 
   // `seconds` is empty, or takes the time of each operation.
-  void run_step(RowKind kind, std::uint32_t row_count, std::span<double> seconds);
+  void run_step(const StepForm& form, std::span<double> seconds);
   void renumber(std::uint32_t last_step) { number_ = last_step; }
 
  private:
-  StepStatus receive_control(const std::byte* mailbox, RowKind kind, std::uint32_t row_count) const;
+  StepContext context_for(const Program& program, const Layout& layout);
+  StepStatus receive_control(const std::byte* mailbox, const StepForm& form) const;
   StepStatus receive_residual(const StepContext& step) const;
   void run_command(const StateCommand& command) const;
   void compute(StepContext& step, std::span<double> seconds) const;
+  void draft();
   // Gives the checksum of what leaves.
   std::uint32_t hand_off(const StepContext& step) const;
 
   Program program_;
   Layout layout_;
+  Program drafter_;  // Empty without one, like the next.
+  Layout drafters_layout_;
   Mapping memory_;
   std::byte* ring_;
   RingLayout ring_layout_;

@@ -37,7 +37,7 @@ DIEMUX_PORTABLE const std::uint32_t* tokens_of(const StepState* step) {
   return reinterpret_cast<const std::uint32_t*>(step + 1);
 }
 DIEMUX_PORTABLE const std::uint16_t* pages_of(const StepState* step) {
-  return reinterpret_cast<const std::uint16_t*>(tokens_of(step) + step->control.row_count);
+  return reinterpret_cast<const std::uint16_t*>(tokens_of(step) + step->control.token_count);
 }
 
 struct HostRing {
@@ -56,7 +56,30 @@ struct ReceiveControlArgs {
   std::uint32_t* output_rows;
   std::uint32_t stage;
   RowKind kind;            // What this graph computes,
-  std::uint32_t max_rows;  // and for how many rows.
+  std::uint32_t max_rows;  // for how many rows,
+  std::uint32_t has_runs;  // and whether they may depend on each other.
+};
+
+struct DraftArgs {
+  StepState* step;
+  Row* rows;
+  std::uint32_t* output_rows;
+  const Prediction* predictions;
+  std::uint32_t looks_ahead;
+};
+
+struct JoinArgs {
+  const StepState* step;
+  const float* embedding;
+  const float* trunk;
+  const float* own;
+  float* output;
+  const float* embedding_norm;
+  const float* hidden_norm;
+  const float* trunk_norm;
+  const float* own_norm;
+  std::uint32_t width;
+  float epsilon;
 };
 
 struct HandOffArgs {
@@ -161,6 +184,8 @@ struct DeltaNetArgs {
   const float* norm;
   float* states;
   float* convolved;  // Prefill only.
+  std::uint32_t* arrivals;
+  std::uint32_t journal_rows;
   std::uint32_t state_floats;
   std::uint32_t key_heads;
   std::uint32_t value_heads;

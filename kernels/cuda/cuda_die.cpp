@@ -42,7 +42,7 @@ class CudaDie final : public Die {
       context_.driver.cuMemcpyHtoDAsync(lease, vram_.addresses().scratch[kPoolTable], table.data(),
                                         table.size() * sizeof(Pool), context_.stream);
     }
-    for (const Bucket bucket : buckets(program_.capacity)) {
+    for (const Bucket bucket : buckets(program_)) {
       graphs_.emplace_back(lease, context_, loaded, bucket);
     }
     context_.synchronize(lease);
@@ -73,9 +73,9 @@ class CudaDie final : public Die {
     queue_store(lease, context_.device_address(mark, sizeof *mark), value);
   }
 
-  void queue_step(const Lease& lease, RowKind kind, std::uint32_t row_count) override {
-    const StepGraph& graph = graph_for(kind, row_count);
-    options_.graphs ? graph.launch(lease) : graph.launch_one_by_one(lease);
+  void queue_step(const Lease& lease, const StepForm& form) override {
+    launch(lease, models_graph(form));
+    queue_drafter(lease, form);
   }
 
   void queue_renumber(const Lease& lease, std::uint32_t last_step) override {
@@ -95,9 +95,12 @@ class CudaDie final : public Die {
     }
   }
 
-  std::vector<double> profile_step(const Lease& lease, RowKind kind,
-                                   std::uint32_t row_count) override {
-    return profile(lease, context_, loaded_program(lease), graph_for(kind, row_count).bucket());
+  std::vector<double> profile_step(const Lease& lease, const StepForm& form) override {
+    std::vector<double> seconds =
+        profile(lease, context_, loaded_program(lease), models_graph(form).bucket());
+    queue_drafter(lease, form);
+    context_.synchronize(lease);
+    return seconds;
   }
 
   Ceilings measure_ceilings(const Lease& lease) override {
@@ -128,9 +131,27 @@ class CudaDie final : public Die {
     context_.run(lease, {{"step", "write_mark"}, {}, kWarpLanes, args});
   }
 
-  const StepGraph& graph_for(RowKind kind, std::uint32_t row_count) const {
+  void launch(const Lease& lease, const StepGraph& graph) const {
+    options_.graphs ? graph.launch(lease) : graph.launch_one_by_one(lease);
+  }
+
+  void queue_drafter(const Lease& lease, const StepForm& form) const {
+    if (!program_.has_drafter()) return;
+    if (form.follows) launch(lease, graph_for(Phase::kFollow, form.kind, form.row_count));
+    for (std::uint32_t pass = 0; pass < form.draft_passes; ++pass) {
+      launch(lease, graph_for(Phase::kPass, RowKind::kDecode, form.span_count));
+    }
+    launch(lease, graph_for(Phase::kSend, RowKind::kDecode, 1));
+  }
+
+  const StepGraph& models_graph(const StepForm& form) const {
+    return graph_for(form.has_runs ? Phase::kModelWithRuns : Phase::kModel, form.kind,
+                     form.row_count);
+  }
+
+  const StepGraph& graph_for(Phase phase, RowKind kind, std::uint32_t row_count) const {
     for (const StepGraph& graph : graphs_) {
-      if (graph.serves(kind, row_count)) return graph;
+      if (graph.bucket().phase == phase && graph.serves(kind, row_count)) return graph;
     }
     throw DieError(fmt::format("no loaded program takes a step of {} rows", row_count));
   }

@@ -27,12 +27,16 @@ class Lowering {
         rows_(loaded.scratch<Row>(kRows)) {}
 
   std::vector<Launch> run() && {
-    begin_step();
-    for (; operation_ < program_.operations.size(); ++operation_) {
-      std::visit(*this, program_.operations[operation_]);
+    if (bucket_.phase == Phase::kSend) {
+      end_step();
+    } else if (bucket_.phase == Phase::kFollow || bucket_.phase == Phase::kPass) {
+      begin_drafting();
+      add_operations();
+    } else {
+      begin_step();
+      add_operations();
+      if (!program_.has_drafter()) end_step();
     }
-    operation_ = program_.operations.size() - 1;
-    end_step();
     return std::move(launches_);
   }
 
@@ -41,7 +45,7 @@ class Lowering {
     add({weight_kernel("embed", table.type),
          {bucket_.max_rows},
          kBlockThreads,
-         EmbedArgs{step_, loaded_.tiles(embed.table), loaded_.buffer(kResidual),
+         EmbedArgs{step_, loaded_.tiles(embed.table), loaded_.buffer(embed.output),
                    table.columns / kUnitWeights}});
   }
 
@@ -55,6 +59,16 @@ class Lowering {
     const std::uint32_t size = attention.head_size <= 64    ? 64
                                : attention.head_size <= 128 ? 128
                                                             : 256;
+    const bool only_stores = bucket_.phase == Phase::kFollow && operation_ + 1 == end_;
+    // A run's rows read each other's keys, which must then come from an earlier kernel.
+    if (!is_decode() || only_stores ||
+        (has_runs() && bucket_.max_rows > 1 && bucket_.phase != Phase::kPass)) {
+      add({{"attention", "rotate_and_store", variant},
+           {blocks_for(attention.heads + 2 * attention.kv_heads, kBlockWarps), bucket_.max_rows},
+           kBlockThreads,
+           args});
+    }
+    if (only_stores) return;
     if (is_decode()) {
       const std::uint32_t heads = block_heads(attention);
       const std::uint32_t splits = std::min(
@@ -66,10 +80,6 @@ class Lowering {
            args});
       return;
     }
-    add({{"attention", "rotate_and_store", variant},
-         {blocks_for(attention.heads + 2 * attention.kv_heads, kBlockWarps), bucket_.max_rows},
-         kBlockThreads,
-         args});
     // Each span may end in a partly filled tile.
     add({{"attention", "attend_prefill" + std::to_string(size), variant},
          {bucket_.max_rows * group / kPrefillTile + kMaxSpans, attention.kv_heads},
@@ -83,7 +93,7 @@ class Lowering {
       return KernelName{"delta_net", stem, std::to_string(net.head_size)};
     };
     if (is_decode()) {
-      add({kernel("delta_step"),
+      add({kernel(has_runs() ? "delta_run" : "delta_step"),
            {net.value_heads, bucket_.max_rows},
            net.head_size * kDeltaColumnLanes,
            args});
@@ -110,8 +120,33 @@ class Lowering {
                     loaded_.scratch<Prediction>(kPredictions)}});
   }
 
+  void operator()(const Join& join) {
+    add({{"drafter", "join"},
+         {bucket_.max_rows, 2},
+         kBlockThreads,
+         JoinArgs{step_, loaded_.buffer(join.embedding), loaded_.buffer(join.trunk),
+                  loaded_.buffer(kResidual), loaded_.buffer(join.output),
+                  loaded_.vector(join.embedding_norm), loaded_.vector(join.hidden_norm),
+                  loaded_.vector(join.trunk_norm), loaded_.vector(join.own_norm),
+                  program_.buffer_widths[kResidual], join.epsilon}});
+  }
+
  private:
   bool is_decode() const { return bucket_.kind == RowKind::kDecode; }
+  bool has_runs() const { return bucket_.phase != Phase::kModel; }
+
+  void add_operations() {
+    for (; operation_ < end_; ++operation_) std::visit(*this, program_.operations[operation_]);
+    operation_ = program_.operations.size() - 1;
+  }
+
+  void begin_drafting() {
+    add({{"drafter", bucket_.phase == Phase::kFollow ? "start_following" : "start_pass"},
+         {},
+         kWarpLanes,
+         DraftArgs{step_, rows_, loaded_.scratch<std::uint32_t>(kOutputRows),
+                   loaded_.scratch<Prediction>(kPredictions), looks_ahead(program_)}});
+  }
 
   void add(Launch launch) {
     launch.operation = operation_;
@@ -150,7 +185,7 @@ class Lowering {
          {},
          kBlockThreads,
          ReceiveControlArgs{loaded_.ring, step_, rows_, loaded_.scratch<std::uint32_t>(kOutputRows),
-                            program_.stage, bucket_.kind, bucket_.max_rows}});
+                            program_.stage, bucket_.kind, bucket_.max_rows, has_runs()}});
     if (program_.stage > 0) add_hand_off("receive_residual", false);
     add({{"step", "run_state_commands"},
          {4 * loaded_.multiprocessors},
@@ -199,6 +234,8 @@ class Lowering {
             .norm = loaded_.vector(net.norm),
             .states = reinterpret_cast<float*>(loaded_.addresses.pools[operation_]),
             .convolved = loaded_.scratch<float>(kWork),
+            .arrivals = loaded_.scratch<std::uint32_t>(kArrivals),
+            .journal_rows = program_.capacity.journal_rows,
             .state_floats = pool_entry_bytes(net, program_.capacity.kv_type) / 4,
             .key_heads = net.key_heads,
             .value_heads = net.value_heads,
@@ -212,33 +249,60 @@ class Lowering {
   StepState* step_;
   Row* rows_;
   std::size_t operation_ = 0;
+  std::size_t end_ =
+      bucket_.phase == Phase::kFollow ? following_operations(program_) : program_.operations.size();
   std::vector<Launch> launches_;
 };
 
 }  // namespace
 
-std::vector<Bucket> buckets(const Capacity& capacity) {
+std::vector<Bucket> buckets(const Program& program) {
   std::vector<Bucket> all;
-  for (std::uint32_t rows = 1; rows <= kMaxSpans; rows *= 2)
-    all.push_back({RowKind::kDecode, rows});
-  for (std::uint32_t rows = 16; rows < capacity.step_rows; rows = std::max(2 * rows, 64U)) {
-    all.push_back({RowKind::kPrefill, rows});
-  }
-  all.push_back({RowKind::kPrefill, capacity.step_rows});
+  const auto add_decode = [&](Phase phase) {
+    for (std::uint32_t rows = 1; rows <= kMaxDecodeRows; rows *= 2) {
+      all.push_back({RowKind::kDecode, rows, phase});
+    }
+  };
+  const auto add_prefill = [&](Phase phase) {
+    const std::uint32_t most = program.capacity.step_rows;
+    for (std::uint32_t rows = 16; rows < most; rows = std::max(2 * rows, 64U)) {
+      all.push_back({RowKind::kPrefill, rows, phase});
+    }
+    all.push_back({RowKind::kPrefill, most, phase});
+  };
+  add_decode(Phase::kModel);
+  add_prefill(Phase::kModel);
+  add_decode(Phase::kModelWithRuns);
+  if (!program.has_drafter()) return all;
+  add_decode(Phase::kFollow);
+  add_prefill(Phase::kFollow);
+  add_decode(Phase::kPass);
+  all.push_back({RowKind::kDecode, 1, Phase::kSend});
   return all;
 }
 
 std::vector<Launch> lower(const LoadedProgram& loaded, Bucket bucket, Merging merging) {
-  return Lowering(loaded, bucket, merging).run();
+  if (bucket.phase != Phase::kFollow && bucket.phase != Phase::kPass) {
+    return Lowering(loaded, bucket, merging).run();
+  }
+  const Program drafter = drafter_of(loaded.program);
+  const Pieces addresses = drafters_view(loaded.program, loaded.addresses);
+  const LoadedProgram view{drafter,
+                           addresses,
+                           loaded.ring,
+                           loaded.multiprocessors,
+                           loaded.cache_bytes,
+                           loaded.resident_blocks};
+  return Lowering(view, bucket, merging).run();
 }
 
 std::vector<Pool> pools(const LoadedProgram& loaded) {
-  const Program& program = loaded.program;
+  const std::vector<Operation> operations = all_operations(loaded.program);
   std::vector<Pool> all;
-  for (std::size_t i = 0; i < program.operations.size(); ++i) {
-    const std::uint32_t bytes = pool_entry_bytes(program.operations[i], program.capacity.kv_type);
+  for (std::size_t i = 0; i < operations.size(); ++i) {
+    const std::uint32_t bytes = pool_entry_bytes(operations[i], loaded.program.capacity.kv_type);
     if (bytes == 0) continue;
-    const bool is_kv = std::holds_alternative<Attention>(program.operations[i]);
+    const bool is_kv = std::holds_alternative<Attention>(operations[i]);
     all.push_back({reinterpret_cast<std::uint8_t*>(loaded.addresses.pools[i]), bytes,
                    is_kv ? StateAction::kCopyPage : StateAction::kCopyState});
   }

@@ -10,14 +10,18 @@
 
 namespace diemux::kernels::cuda {
 
+// A step is one of the first two. On a die with a drafter, the others follow it, in this order.
+enum class Phase : std::uint8_t { kModel, kModelWithRuns, kFollow, kPass, kSend };
+
 // The steps that one list of launches serves.
 struct Bucket {
   RowKind kind;
   std::uint32_t max_rows;
+  Phase phase = Phase::kModel;
 };
 
-// Smallest first, within each kind.
-std::vector<Bucket> buckets(const Capacity& capacity);
+// Smallest first, within each phase and kind.
+std::vector<Bucket> buckets(const Program& program);
 
 // A program, and where its pieces lie.
 struct LoadedProgram {

@@ -1,6 +1,7 @@
 #include "kernels/cuda/memory_plan.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "kernels/cuda/cuda_die.h"
 #include "kernels/cuda/launch.h"
@@ -48,7 +49,12 @@ class ScratchNeeds {
     need(kArrivals, decode_heads);
   }
 
-  void operator()(const DeltaNet& net) { need(kWork, rows_ * channels(net)); }
+  void operator()(const DeltaNet& net) {
+    need(kWork, rows_ * channels(net));
+    need(kArrivals, std::uint64_t{kMaxSpans} * net.key_heads);
+  }
+
+  void operator()(const Join& /*join*/) {}
 
   void operator()(const Experts& experts) {
     const Tensor& gate = program_.tensors[experts.gate];
@@ -123,6 +129,19 @@ std::uint32_t max_expert_batches(std::uint32_t choices, std::uint32_t experts) {
   return choices / kExpertBatchRows + std::min(choices, experts);
 }
 
+std::vector<Operation> all_operations(const Program& program) {
+  std::vector<Operation> all = program.operations;
+  all.insert(all.end(), program.drafter.operations.begin(), program.drafter.operations.end());
+  return all;
+}
+
+Pieces drafters_view(const Program& program, Pieces addresses) {
+  std::swap(addresses.buffers[kResidual], addresses.buffers[program.drafter.residual]);
+  std::vector<std::uint64_t>& pools = addresses.pools;
+  pools.erase(pools.begin(), pools.begin() + std::ssize(program.operations));
+  return addresses;
+}
+
 Pieces piece_sizes(const Program& program) {
   const Capacity& capacity = program.capacity;
   Pieces sizes;
@@ -140,17 +159,23 @@ Pieces piece_sizes(const Program& program) {
   for (const std::uint64_t width : program.buffer_widths) {
     sizes.buffers.push_back(sizeof(float) * width * capacity.step_rows);
   }
-  for (const Operation& operation : program.operations) {
+  for (const Operation& operation : all_operations(program)) {
     const std::uint64_t entries =
         std::holds_alternative<Attention>(operation) ? capacity.kv_pages : capacity.states;
     sizes.pools.push_back(entries * pool_entry_bytes(operation, capacity.kv_type));
-    std::visit(needs, operation);
+  }
+  for (const Operation& operation : program.operations) std::visit(needs, operation);
+  if (program.has_drafter()) {
+    const Program drafter = drafter_of(program);
+    ScratchNeeds drafters_needs(drafter, sizes);
+    for (const Operation& operation : drafter.operations) std::visit(drafters_needs, operation);
+    needs.need(kPredictions, capacity.step_outputs + kMaxDrafts, sizeof(Prediction));
   }
   needs.need(kStep, 1, offsetof(StepState, control) + max_control_bytes(capacity));
   needs.need(kProgress, kMaxSpans, sizeof(Progress));
   needs.need(kRows, capacity.step_rows, sizeof(Row));
   needs.need(kOutputRows, capacity.step_outputs);
-  needs.need(kPoolTable, program.operations.size(), sizeof(Pool));
+  needs.need(kPoolTable, std::ranges::count_if(sizes.pools, std::identity()), sizeof(Pool));
   return sizes;
 }
 
@@ -158,8 +183,9 @@ Footprint footprint(const Program& program) {
   Pieces sizes = piece_sizes(program);
   Footprint total;
   for (const std::uint64_t bytes : sizes.tensors) total.weight_bytes += padded(bytes);
+  const std::vector<Operation> operations = all_operations(program);
   for (std::size_t i = 0; i < sizes.pools.size(); ++i) {
-    const bool is_kv = std::holds_alternative<Attention>(program.operations[i]);
+    const bool is_kv = std::holds_alternative<Attention>(operations[i]);
     (is_kv ? total.kv_bytes : total.state_bytes) += padded(sizes.pools[i]);
   }
   for (const std::uint64_t bytes : sizes.buffers) total.scratch_bytes += padded(bytes);

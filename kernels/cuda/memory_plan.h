@@ -36,7 +36,7 @@ enum Scratch : std::size_t {
 struct Pieces {
   std::vector<std::uint64_t> tensors;
   std::vector<std::uint64_t> buffers;
-  std::vector<std::uint64_t> pools;  // For each operation: its KV pages or its states.
+  std::vector<std::uint64_t> pools;  // The KV pages or the states of each of all_operations().
   std::array<std::uint64_t, kScratchCount> scratch{};
 
   template <typename Visit>
@@ -48,7 +48,11 @@ struct Pieces {
   }
 };
 
+// The program's, and then its drafter's.
+std::vector<Operation> all_operations(const Program& program);
 Pieces piece_sizes(const Program& program);
+// The same addresses, as drafter_of(program) sees them.
+Pieces drafters_view(const Program& program, Pieces addresses);
 
 // What a piece takes, with the padding that aligns the next.
 constexpr std::uint64_t padded(std::uint64_t bytes) {

@@ -67,8 +67,9 @@ class Die {
   virtual void queue_upload(const Lease& lease, const Upload& upload) = 0;
   // Stores `value` in shared memory once all earlier work is done.
   virtual void queue_mark(const Lease& lease, std::uint32_t* mark, std::uint32_t value) = 0;
-  // Runs the next step, which the stage before must have finished. One launch; no allocation.
-  virtual void queue_step(const Lease& lease, RowKind kind, std::uint32_t row_count) = 0;
+  // Runs the next step, which the stage before must have finished. No allocation, and one launch,
+  // with more for a drafter.
+  virtual void queue_step(const Lease& lease, const StepForm& form) = 0;
   // The next step is number `last_step` + 1. Dies that have run different steps agree again by
   // this.
   virtual void queue_renumber(const Lease& lease, std::uint32_t last_step) = 0;
@@ -79,8 +80,7 @@ class Die {
   virtual void check(const Lease& lease) = 0;
 
   // Like queue_step then wait, but gives each operation's seconds. Slower than a normal step.
-  virtual std::vector<double> profile_step(const Lease& lease, RowKind kind,
-                                           std::uint32_t row_count) = 0;
+  virtual std::vector<double> profile_step(const Lease& lease, const StepForm& form) = 0;
   virtual Ceilings measure_ceilings(const Lease& lease) = 0;
 
   // Keeps `bytes` of the die's memory, apart from any program, filled with a pattern from `seed`.

@@ -59,7 +59,8 @@ struct WorkOf {
   Work operator()(const DeltaNet& net) const {
     const double cells = 1.0 * net.value_heads * net.head_size * net.head_size;
     // Each state is read and written once; a row decays it, reads it twice and updates it.
-    return {.state_bytes = 8 * cells * spans.size(), .flops = 7 * cells * rows};
+    return {.state_bytes = 8 * cells * spans.size(),
+            .flops = 7 * cells * (rows + total(spans, &Span::replayed))};
   }
 
   Work operator()(const Experts& experts) const {
@@ -70,6 +71,8 @@ struct WorkOf {
     }
     return work;
   }
+
+  Work operator()(const Join& /*join*/) const { return {}; }
 
   Work operator()(const Predict& predict) const {
     return multiply(predict.weight, total(spans, &Span::output_count));

@@ -26,7 +26,7 @@ struct Work {
   Work& operator+=(const Work& other);
 };
 
-// Of a span, only `row_count`, `position` and `output_count` matter here.
+// Of a span, only the counts and the position matter here.
 Work operation_work(const Program& program, const Operation& operation,
                     std::span<const Span> spans);
 

@@ -28,6 +28,7 @@ constexpr double kDecodeAttentionFlopsPerS = 1.7e12;
 // For heads of up to 128 dimensions, and of more.
 constexpr std::array kPrefillAttentionFlopsPerS{2.0e12, 1.7e12};
 constexpr double kPrefillDeltaFlopsPerS = 1.05e12;
+constexpr double kRunDeltaFlopsPerS = 0.8e12;
 
 double read_seconds(double bytes) {
   return bytes / kSpeeds.memory_bytes_per_s;
@@ -60,6 +61,9 @@ class SecondsOf {
     for (const Span& span : spans) {
       rows_ += span.row_count;
       outputs_ += span.output_count;
+      has_runs_ = has_runs_ || span.row_count > 1 || span.replayed > 0;
+      span_tokens_ += span.position + span.row_count;
+      row_tokens_ += static_cast<double>(span.position + span.row_count) * span.row_count;
     }
   }
 
@@ -89,17 +93,23 @@ class SecondsOf {
 
   double operator()(const Attention& attention) const {
     if (is_decode_) {
-      return kKernelS + (attention.heads > attention.kv_heads ? kCombineS : 0) +
-             std::max(read_seconds(work_.bytes()), work_.flops / kDecodeAttentionFlopsPerS);
+      // Each row of a run reads the keys and values for itself.
+      const double bytes = work_.bytes() * row_tokens_ / span_tokens_;
+      return kKernelS * (has_runs_ ? 2 : 1) +
+             (attention.heads > attention.kv_heads ? kCombineS : 0) +
+             std::max(read_seconds(bytes), work_.flops / kDecodeAttentionFlopsPerS);
     }
     return kKernelS + passes_over_rows(6) +
            work_.flops / kPrefillAttentionFlopsPerS.at(attention.head_size > 128 ? 1 : 0);
   }
 
   double operator()(const DeltaNet& /*net*/) const {
-    return kKernelS + read_seconds(work_.bytes()) +
-           (is_decode_ ? 0 : 2 * kKernelS + work_.flops / kPrefillDeltaFlopsPerS);
+    const double moving = kKernelS + read_seconds(work_.bytes());
+    if (is_decode_) return moving + (has_runs_ ? work_.flops / kRunDeltaFlopsPerS : 0);
+    return moving + 2 * kKernelS + work_.flops / kPrefillDeltaFlopsPerS;
   }
+
+  double operator()(const Join& /*join*/) const { return passes_over_rows(4); }
 
   double operator()(const Experts& experts) const {
     const double choices = static_cast<double>(rows_) * experts.used;
@@ -155,6 +165,9 @@ class SecondsOf {
   Work work_;
   std::uint32_t rows_ = 0;
   std::uint32_t outputs_ = 0;
+  bool has_runs_ = false;
+  double span_tokens_ = 0;  // The sequences' lengths, added up by span
+  double row_tokens_ = 0;   // and by row.
 };
 
 }  // namespace
@@ -178,6 +191,29 @@ double step_seconds(const Program& program, RowKind kind, std::span<const Span> 
       kStepS + static_cast<double>(hand_off_bytes(program, spans)) / kSpeeds.link_bytes_per_s;
   for (const Operation& operation : program.operations) {
     seconds += operation_seconds(program, operation, kind, spans);
+  }
+  return seconds;
+}
+
+double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Span> spans,
+                        std::uint32_t passes) {
+  std::array<Span, kMaxSpans> last_rows{};
+  for (std::size_t i = 0; i < spans.size(); ++i) {
+    last_rows.at(i) = {
+        .row_count = 1, .position = spans[i].position + spans[i].row_count, .output_count = 1};
+  }
+  const std::size_t followed = following_operations(drafter);
+  double seconds = 2 * kKernelS * (1 + passes);
+  for (std::size_t i = 0; i < drafter.operations.size(); ++i) {
+    const Operation& operation = drafter.operations[i];
+    // Following only stores the last attention's keys and values.
+    if (i + 1 == followed && std::holds_alternative<Attention>(operation)) {
+      seconds += kKernelS;
+    } else if (i < followed) {
+      seconds += operation_seconds(drafter, operation, kind, spans);
+    }
+    seconds += passes * operation_seconds(drafter, operation, RowKind::kDecode,
+                                          std::span(last_rows).first(spans.size()));
   }
   return seconds;
 }

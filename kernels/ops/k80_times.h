@@ -32,10 +32,13 @@ inline constexpr std::array<PromptTile, 3> kPromptTiles{{{16, 0.56}, {64, 0.89},
 PromptTile fastest_tile(std::uint32_t rows, std::uint32_t row_blocks,
                         std::uint32_t multiprocessors);
 
-// Of a span, only `row_count`, `position` and `output_count` matter here.
+// Of a span, only the counts and the position matter here.
 double operation_seconds(const Program& program, const Operation& operation, RowKind kind,
                          std::span<const Span> spans);
 // With the start and the end of the step, and its hand-offs.
 double step_seconds(const Program& program, RowKind kind, std::span<const Span> spans);
+// What a drafter adds to the last stage's step: following its spans, and `passes` guesses for each.
+double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Span> spans,
+                        std::uint32_t passes);
 
 }  // namespace diemux::kernels::k80

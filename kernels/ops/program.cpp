@@ -26,7 +26,7 @@ constexpr std::uint32_t kMaxStepRows = 1 << 16;
 constexpr std::uint32_t kFormatTag = 0x31505844;  // "DXP1"
 
 constexpr std::array<std::string_view, std::variant_size_v<Operation>> kOperationNames{
-    "Embed", "Project", "Attention", "DeltaNet", "Experts", "Predict"};
+    "Embed", "Project", "Attention", "DeltaNet", "Experts", "Predict", "Join"};
 
 bool within(std::uint64_t value, std::uint64_t lowest, std::uint64_t highest) {
   return value >= lowest && value <= highest;
@@ -34,7 +34,8 @@ bool within(std::uint64_t value, std::uint64_t lowest, std::uint64_t highest) {
 
 class Validator {
  public:
-  explicit Validator(const Program& program) : program_(program) {}
+  // `trunk` is the model's residual, if the program is a drafter.
+  Validator(const Program& program, BufferId trunk) : program_(program), trunk_(trunk) {}
 
   void run() {
     check_frame();
@@ -45,7 +46,8 @@ class Validator {
     const std::size_t count = program_.operations.size();
     for (std::size_t i = 0; i < count; ++i) {
       const Operation& operation = program_.operations[i];
-      subject_ = fmt::format("operation {} ({})", i, kOperationNames[operation.index()]);
+      subject_ = fmt::format("{}operation {} ({})", trunk_ == kNone ? "" : "the drafter's ", i,
+                             kOperationNames[operation.index()]);
       require(std::holds_alternative<Embed>(operation) == (i == 0 && program_.stage == 0),
               "the first stage starts with Embed, and there is no other");
       require(std::holds_alternative<Predict>(operation) ==
@@ -53,6 +55,7 @@ class Validator {
               "the last stage ends with Predict, and there is no other");
       std::visit([this](const auto& typed) { check(typed); }, operation);
     }
+    if (program_.has_drafter()) check_drafter();
   }
 
  private:
@@ -78,6 +81,22 @@ class Validator {
     for (const std::uint32_t buffer_width : program_.buffer_widths) {
       require(within(buffer_width, 1, kMaxDimension), "a buffer's width is out of range");
     }
+  }
+
+  void check_drafter() {
+    subject_ = "its drafter";
+    const auto* head = std::get_if<Predict>(&program_.operations.back());
+    require(head != nullptr, "only the last stage can have one");
+    require(program_.drafter.residual != kResidual && width(program_.drafter.residual) > 0,
+            "it needs a residual of its own");
+    const Program drafter = drafter_of(program_);
+    Validator(drafter, program_.drafter.residual).run();
+    const auto has_vocabulary = [&](TensorId id) {
+      return program_.tensors[id].rows == program_.tensors[head->weight].rows;
+    };
+    require(has_vocabulary(std::get<Embed>(drafter.operations.front()).table) &&
+                has_vocabulary(std::get<Predict>(drafter.operations.back()).weight),
+            "its vocabulary is not the model's");
   }
 
   void check_tensor(const Tensor& tensor) const {
@@ -135,7 +154,7 @@ class Validator {
             "an output is also an input");
   }
 
-  void check(const Embed& embed) const { matrix(embed.table, width(kResidual)); }
+  void check(const Embed& embed) const { matrix(embed.table, width(embed.output)); }
 
   void check(const Project& project) const {
     optional_vector(project.norm, width(project.input));
@@ -183,6 +202,8 @@ class Validator {
             "the value heads are not a multiple of the key heads");
     require(op.head_size == 32 || op.head_size == 64 || op.head_size == 128,
             "unsupported head size");
+    require(program_.capacity.journal_rows <= most_journal_rows(op), "the journal is too long");
+    require(!looks_ahead(program_), "an MTP head cannot be recurrent");
     const std::uint32_t channels = (2 * op.key_heads + op.value_heads) * op.head_size;
     buffer(op.qkv, channels);
     buffer(op.gate, op.value_heads * op.head_size);
@@ -211,7 +232,21 @@ class Validator {
     matrix(predict.weight, width(kResidual));
   }
 
+  void check(const Join& join) const {
+    require(trunk_ != kNone && join.trunk == trunk_, "only a drafter reads the model's residual");
+    const std::uint32_t half = width(kResidual);
+    buffer(join.embedding, half);
+    buffer(join.trunk, half);
+    buffer(join.output, 2 * half);
+    apart(join.embedding, {kResidual, join.trunk});
+    for (const TensorId norm :
+         {join.embedding_norm, join.hidden_norm, join.trunk_norm, join.own_norm}) {
+      vector(norm, half);
+    }
+  }
+
   const Program& program_;
+  BufferId trunk_;
   std::string subject_ = "its frame";
 };
 
@@ -260,28 +295,66 @@ struct Header {
   std::uint32_t tensors;
   std::uint32_t buffers;
   std::uint32_t operations;
+  BufferId draft_residual;
+  std::uint32_t draft_operations;
 };
 
 }  // namespace
 
 void validate(const Program& program) {
-  Validator(program).run();
+  Validator(program, kNone).run();
+}
+
+std::uint32_t most_journal_rows(const DeltaNet& net) {
+  const std::uint32_t channels = (2 * net.key_heads + net.value_heads) * net.head_size;
+  const std::uint32_t state =
+      net.value_heads * net.head_size * net.head_size + (kConvTaps - 1) * channels;
+  return state / (channels + 2 * net.value_heads);
+}
+
+Program drafter_of(const Program& program) {
+  Program drafter{.capacity = program.capacity,
+                  .tensors = program.tensors,
+                  .buffer_widths = program.buffer_widths,
+                  .operations = program.drafter.operations};
+  std::swap(drafter.buffer_widths[kResidual], drafter.buffer_widths.at(program.drafter.residual));
+  return drafter;
+}
+
+bool looks_ahead(const Program& drafter) {
+  return std::ranges::any_of(drafter.operations, [](const Operation& operation) {
+    return std::holds_alternative<Join>(operation);
+  });
+}
+
+std::size_t following_operations(const Program& drafter) {
+  const auto last = std::find_if(drafter.operations.rbegin(), drafter.operations.rend(),
+                                 [](const Operation& operation) {
+                                   return std::holds_alternative<Attention>(operation) ||
+                                          std::holds_alternative<DeltaNet>(operation);
+                                 });
+  return drafter.operations.rend() - last;
 }
 
 std::vector<std::byte> serialize(const Program& program) {
   std::vector<std::byte> bytes;
-  append(bytes, Header{.tag = kFormatTag,
-                       .stage = program.stage,
-                       .stage_count = program.stage_count,
-                       .capacity = program.capacity,
-                       .tensors = static_cast<std::uint32_t>(program.tensors.size()),
-                       .buffers = static_cast<std::uint32_t>(program.buffer_widths.size()),
-                       .operations = static_cast<std::uint32_t>(program.operations.size())});
+  append(bytes,
+         Header{.tag = kFormatTag,
+                .stage = program.stage,
+                .stage_count = program.stage_count,
+                .capacity = program.capacity,
+                .tensors = static_cast<std::uint32_t>(program.tensors.size()),
+                .buffers = static_cast<std::uint32_t>(program.buffer_widths.size()),
+                .operations = static_cast<std::uint32_t>(program.operations.size()),
+                .draft_residual = program.drafter.residual,
+                .draft_operations = static_cast<std::uint32_t>(program.drafter.operations.size())});
   for (const Tensor& tensor : program.tensors) append(bytes, tensor);
   for (const std::uint32_t width : program.buffer_widths) append(bytes, width);
-  for (const Operation& operation : program.operations) {
-    append(bytes, static_cast<std::uint32_t>(operation.index()));
-    std::visit([&](const auto& typed) { append(bytes, typed); }, operation);
+  for (const auto* list : {&program.operations, &program.drafter.operations}) {
+    for (const Operation& operation : *list) {
+      append(bytes, static_cast<std::uint32_t>(operation.index()));
+      std::visit([&](const auto& typed) { append(bytes, typed); }, operation);
+    }
   }
   return bytes;
 }
@@ -300,6 +373,10 @@ Program deserialize(std::span<const std::byte> bytes) {
   }
   for (std::uint32_t i = 0; i < header.operations; ++i) {
     program.operations.push_back(reader.take_operation(reader.take<std::uint32_t>()));
+  }
+  program.drafter.residual = header.draft_residual;
+  for (std::uint32_t i = 0; i < header.draft_operations; ++i) {
+    program.drafter.operations.push_back(reader.take_operation(reader.take<std::uint32_t>()));
   }
   if (!reader.at_end()) throw std::invalid_argument("bad program: bytes follow its end");
   validate(program);

@@ -43,9 +43,10 @@ struct Tensor {
   std::uint32_t experts = 1;  // Matrices in the stack. With several, `rows` is a multiple of 32.
 };
 
-// residual = the row of `table` for the token.
+// output = the row of `table` for the token.
 struct Embed {
   TensorId table = kNone;
+  BufferId output = kResidual;
 };
 
 enum class Combine : std::uint32_t {
@@ -141,7 +142,21 @@ struct Predict {
   TensorId weight = kNone;
 };
 
-using Operation = std::variant<Embed, Project, Attention, DeltaNet, Experts, Predict>;
+// The input of an MTP head: output = N(embedding, embedding_norm), then N(h, hidden_norm).
+// h = N(trunk, trunk_norm) for the model's row at that position. From the second pass on there is
+// no such row, and h = N(residual, own_norm) from the pass before.
+struct Join {
+  BufferId embedding = kNone;
+  BufferId trunk = kNone;
+  BufferId output = kNone;
+  TensorId embedding_norm = kNone;
+  TensorId hidden_norm = kNone;
+  TensorId trunk_norm = kNone;
+  TensorId own_norm = kNone;
+  float epsilon = 0;
+};
+
+using Operation = std::variant<Embed, Project, Attention, DeltaNet, Experts, Predict, Join>;
 
 // Q8_0 keeps 32 values as round(x / d), halves away from zero, with d = max|x| / 127 in F16.
 enum class KvType : std::uint32_t { kF16, kF32, kQ8_0 };
@@ -154,6 +169,18 @@ struct Capacity {
   std::uint32_t context = 0;       // The longest sequence.
   std::uint32_t step_rows = 0;     // The most rows in a step; at least kMaxSpans.
   std::uint32_t step_outputs = 0;  // The most outputs in a step; from kMaxSpans to step_rows.
+  std::uint32_t journal_rows = 0;  // That a state's entry holds when it serves as a journal.
+};
+
+// A row of a journal is the row's qkv, alpha and beta. At least 13 fit in place of a state.
+std::uint32_t most_journal_rows(const DeltaNet& net);
+
+// A second, small model on the last stage, from Embed to Predict: see drafting.h. It uses the
+// program's tensors and buffers, but to its operations kResidual and `residual` have changed
+// places.
+struct Drafter {
+  BufferId residual = kNone;
+  std::vector<Operation> operations;  // Empty if there is no drafter.
 };
 
 // Stage 0 starts with Embed; a later stage receives the residual from the one before. The last
@@ -165,7 +192,17 @@ struct Program {
   std::vector<Tensor> tensors;
   std::vector<std::uint32_t> buffer_widths;  // F32 values per row.
   std::vector<Operation> operations;
+  Drafter drafter;
+
+  bool has_drafter() const { return !drafter.operations.empty(); }
 };
+
+// The drafter as a whole program of its own. It needs one.
+Program drafter_of(const Program& program);
+// These two take such a program.
+bool looks_ahead(const Program& drafter);
+// Following needs only the operations up to the last one that keeps anything.
+std::size_t following_operations(const Program& drafter);
 
 // The memory that a backend allocates for a program.
 struct Footprint {

@@ -22,16 +22,39 @@ void require(bool holds, const char* what) {
 // A model without attention has no pages to list.
 std::span<const std::uint16_t> pages_in_use(const SpanInput& span, const Capacity& capacity) {
   if (capacity.kv_pages == 0) return {};
-  const std::uint32_t count = pages_for(span.position + span.tokens.size());
+  const std::uint32_t count = pages_for(span.position + span.tokens.size() + span.draft_passes);
   require(span.pages.size() >= count, "a span lists too few pages");
   return span.pages.first(count);
+}
+
+void check_filter(const Filter& filter, const RingShape& shape) {
+  require(filter.adjustments.size() <= kMaxAdjustments, "too many logit adjustments");
+  for (const Adjustment& adjustment : filter.adjustments) {
+    require(adjustment.token < shape.vocabulary, "an adjusted token outside the vocabulary");
+  }
+  require(filter.mask.empty() || filter.mask.size() == (shape.vocabulary + 31) / 32,
+          "a mask of the wrong length");
+}
+
+void check_speculation(const SpanInput& span, RowKind kind, const Capacity& capacity) {
+  if (span.replayed == 0 && span.unsettled == 0 && span.draft_passes == 0) return;
+  require(kind == RowKind::kDecode, "guesses among a prompt's rows");
+  require(span.draft_passes == 0 || (span.follows && span.output_count > 0),
+          "drafts with no prediction to go on from");
+  if (capacity.states == 0) return;
+  require(span.journal < capacity.states && span.journal != span.state, "an unknown journal");
+  const std::size_t rows = span.replayed + span.tokens.size();
+  require(span.replayed <= span.position && span.unsettled <= rows, "a state before the start");
+  require(rows + span.draft_passes <= capacity.journal_rows, "more rows than a journal holds");
 }
 
 void check_span(const SpanInput& span, RowKind kind, const RingShape& shape) {
   const Capacity& capacity = shape.capacity;
   require(!span.tokens.empty(), "an empty span");
-  require(kind == RowKind::kPrefill || span.tokens.size() == 1, "a decode span of several rows");
-  require(span.position + span.tokens.size() <= capacity.context, "a row beyond the context");
+  require(span.position + span.tokens.size() + span.draft_passes <= capacity.context,
+          "a row beyond the context");
+  check_speculation(span, kind, capacity);
+  require(span.next_token < shape.vocabulary, "a token outside the vocabulary");
   require(span.output_count <= span.tokens.size(), "more outputs than rows");
   require(span.state < std::max(capacity.states, 1U), "an unknown state");
   for (const std::uint32_t token : span.tokens) {
@@ -40,12 +63,10 @@ void check_span(const SpanInput& span, RowKind kind, const RingShape& shape) {
   for (const std::uint16_t page : pages_in_use(span, capacity)) {
     require(page < capacity.kv_pages, "an unknown page");
   }
-  require(span.adjustments.size() <= kMaxAdjustments, "too many logit adjustments");
-  for (const Adjustment& adjustment : span.adjustments) {
-    require(adjustment.token < shape.vocabulary, "an adjusted token outside the vocabulary");
-  }
-  require(span.mask.empty() || span.mask.size() == (shape.vocabulary + 31) / 32,
-          "a mask of the wrong length");
+  require(span.filters.size() <= 1 ||
+              (kind == RowKind::kDecode && span.filters.size() == span.output_count),
+          "not one filter for each output");
+  for (const Filter& filter : span.filters) check_filter(filter, shape);
   require(span.sampling.top_logprobs <= kMaxTopLogprobs, "too many logprobs");
   require(span.sampling.wants_logits == 0 || shape.has_logits, "the ring has no room for logits");
 }
@@ -84,12 +105,13 @@ RingLayout ring_layout(const RingShape& shape) {
     end = start + count * bytes_each;
     return start;
   };
+  const std::uint32_t predictions = capacity.step_outputs + kMaxDrafts;
   layout.marks = place(kMaxStages, sizeof(StageMark));
   layout.residual = place(shape.stage_count > 1 ? capacity.step_rows : 0, 4ULL * shape.width);
-  layout.predictions = place(capacity.step_outputs, sizeof(Prediction));
+  layout.predictions = place(predictions, sizeof(Prediction));
   layout.adjustments = place(kMaxSpans, kMaxAdjustments * sizeof(Adjustment));
   layout.masks = place(kMaxSpans, 4ULL * layout.mask_words);
-  layout.logits = place(shape.has_logits ? capacity.step_outputs : 0, 4ULL * shape.vocabulary);
+  layout.logits = place(shape.has_logits ? predictions : 0, 4ULL * shape.vocabulary);
   layout.mailbox_bytes = round_up(end, kMemoryPageBytes);
   return layout;
 }
@@ -105,6 +127,21 @@ std::uint32_t checksum(std::uint32_t key, const void* words, std::size_t count,
   return sum;
 }
 
+StepForm form_of(const StepControl& control) {
+  return {.kind = control.kind,
+          .row_count = control.row_count,
+          .span_count = control.span_count,
+          .draft_passes = control.drafting.passes,
+          .follows = control.drafting.follows != 0,
+          .has_runs = has_runs(control)};
+}
+
+Drafting drafting_of(std::span<const SpanInput> spans) {
+  if (std::ranges::none_of(spans, &SpanInput::follows)) return {};
+  return {.follows = 1,
+          .passes = std::ranges::min(spans, {}, &SpanInput::draft_passes).draft_passes};
+}
+
 StepWriter::StepWriter(std::span<std::byte> ring, const RingShape& shape)
     : ring_(ring), shape_(shape), layout_(ring_layout(shape)) {
   require(ring.size() >= ring_bytes(layout_), "the ring is smaller than its layout");
@@ -117,41 +154,62 @@ void StepWriter::write(std::uint32_t number, RowKind kind, std::span<const SpanI
   StepControl control{};
   control.number = number;
   control.kind = kind;
+  control.drafting = drafting_of(spans);
   for (const StateCommand& command : commands) {
     check_command(command, shape_.capacity);
     control.commands[control.command_count++] = command;
   }
+  std::byte* mailbox = ring_.data() + number % layout_.depth * layout_.mailbox_bytes;
   for (const SpanInput& input : spans) {
     check_span(input, kind, shape_);
-    Span& span = control.spans[control.span_count++];
+    Span& span = control.spans[control.span_count];
     span = {.first_row = control.row_count,
             .row_count = static_cast<std::uint32_t>(input.tokens.size()),
             .position = input.position,
             .state = input.state,
             .first_page = control.page_count,
             .output_count = input.output_count,
+            .journal = input.journal,
+            .replayed = input.replayed,
+            .unsettled = input.unsettled,
+            .next_token = input.next_token,
             .sampling = input.sampling};
-    span.sampling.adjustment_count = static_cast<std::uint32_t>(input.adjustments.size());
-    span.sampling.has_mask = input.mask.empty() ? 0 : 1;
     control.row_count += span.row_count;
+    require(kind == RowKind::kPrefill || control.row_count <= kMaxDecodeRows, "too many rows");
+    write_filters(mailbox, input, control);
+    ++control.span_count;
     control.output_count += span.output_count;
     control.page_count += pages_in_use(input, shape_.capacity).size();
   }
   require(control.row_count <= shape_.capacity.step_rows, "too many rows");
   require(control.output_count <= shape_.capacity.step_outputs, "too many outputs");
+  require(control.drafting.passes * control.span_count <= kMaxDrafts, "too many drafts");
+  control.token_count = control.row_count;
 
-  std::byte* mailbox = ring_.data() + number % layout_.depth * layout_.mailbox_bytes;
   std::byte* lists = put<StepControl>(mailbox, {&control, 1});
   for (const SpanInput& input : spans) lists = put(lists, input.tokens);
-  for (std::size_t i = 0; i < spans.size(); ++i) {
-    lists = put(lists, pages_in_use(spans[i], shape_.capacity));
-    put(mailbox + layout_.adjustments + i * kMaxAdjustments * sizeof(Adjustment),
-        spans[i].adjustments);
-    put(mailbox + layout_.masks + i * 4 * layout_.mask_words, spans[i].mask);
-  }
+  for (const SpanInput& input : spans) lists = put(lists, pages_in_use(input, shape_.capacity));
   const std::uint32_t sum = checksum(control_key(number), mailbox,
                                      control_words(control.row_count, control.page_count), 1);
   std::memcpy(mailbox, &sum, sizeof sum);
+}
+
+// For the span that is being added, whose rows are the last so far.
+void StepWriter::write_filters(std::byte* mailbox, const SpanInput& input,
+                               StepControl& control) const {
+  const std::uint32_t outputs = input.filters.empty()               ? 0
+                                : control.kind == RowKind::kPrefill ? 1
+                                                                    : input.output_count;
+  for (std::uint32_t output = 0; output < outputs; ++output) {
+    const Filter& filter = input.filters[input.filters.size() == 1 ? 0 : output];
+    const std::size_t index =
+        filter_index(control, control.span_count, control.row_count - outputs + output);
+    control.filters[index] = {static_cast<std::uint16_t>(filter.adjustments.size()),
+                              static_cast<std::uint16_t>(filter.mask.empty() ? 0 : 1)};
+    put(mailbox + layout_.adjustments + index * kMaxAdjustments * sizeof(Adjustment),
+        filter.adjustments);
+    put(mailbox + layout_.masks + index * 4 * layout_.mask_words, filter.mask);
+  }
 }
 
 StepReader::StepReader(std::span<const std::byte> ring, const RingShape& shape)
@@ -175,7 +233,7 @@ std::optional<StepStatus> StepReader::status(std::uint32_t number, std::uint32_t
 
 std::optional<std::span<const Prediction>> StepReader::predictions(std::uint32_t number) const {
   const std::byte* base = mailbox(number);
-  const std::uint32_t count = control(number).output_count;
+  const std::uint32_t count = prediction_count(control(number));
   if (count > (layout_.adjustments - layout_.predictions) / sizeof(Prediction)) return std::nullopt;
   const std::span found(reinterpret_cast<const Prediction*>(base + layout_.predictions), count);
   const auto& mark = reinterpret_cast<const StageMark*>(base + layout_.marks)[last_stage_];

@@ -38,17 +38,39 @@ inline std::span<const Span> spans_of(const StepControl& control) {
   return {control.spans, std::min(control.span_count, kMaxSpans)};
 }
 
+inline std::uint32_t prediction_count(const StepControl& control) {
+  return control.output_count + control.drafting.passes * control.span_count;
+}
+
+StepForm form_of(const StepControl& control);
+
+struct Filter {
+  std::span<const Adjustment> adjustments;
+  std::span<const std::uint32_t> mask;  // Empty, or mask_words long.
+};
+
 // One sequence's part of a step.
 struct SpanInput {
   std::span<const std::uint32_t> tokens;
   std::uint32_t position = 0;
   std::uint32_t state = 0;
-  std::span<const std::uint16_t> pages;  // At least those up to the last token.
+  std::span<const std::uint16_t> pages;  // At least those up to the last token or draft.
   std::uint32_t output_count = 0;
-  Sampling sampling;  // adjustment_count and has_mask are taken from the two lists below.
-  std::span<const Adjustment> adjustments;
-  std::span<const std::uint32_t> mask;  // Empty, or mask_words long.
+  Sampling sampling;
+  // None, or one for all outputs; or, for generated rows, one for each.
+  std::span<const Filter> filters;
+
+  // As in Span.
+  std::uint32_t journal = 0;
+  std::uint32_t replayed = 0;
+  std::uint32_t unsettled = 0;
+  std::uint32_t next_token = 0;
+  // The drafter follows if any span asks, and makes as many passes as all of them do.
+  bool follows = false;
+  std::uint32_t draft_passes = 0;
 };
+
+Drafting drafting_of(std::span<const SpanInput> spans);
 
 // The side of the ring on which steps enter. Allocates nothing.
 class StepWriter {
@@ -61,6 +83,8 @@ class StepWriter {
              std::span<const StateCommand> commands = {});
 
  private:
+  void write_filters(std::byte* mailbox, const SpanInput& input, StepControl& control) const;
+
   std::span<std::byte> ring_;
   RingShape shape_;
   RingLayout layout_;
@@ -77,7 +101,8 @@ class StepReader {
   // Nothing while `stage` has not finished step `number`.
   std::optional<StepStatus> status(std::uint32_t number, std::uint32_t stage) const;
 
-  // Of a step that the last stage has finished. Nothing if they fail their checksum.
+  // Of a step that the last stage has finished: the model's, then the drafter's, pass by pass.
+  // Nothing if they fail their checksum.
   std::optional<std::span<const Prediction>> predictions(std::uint32_t number) const;
   std::span<const float> logits(std::uint32_t number, std::uint32_t output) const;
 

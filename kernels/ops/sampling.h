@@ -30,8 +30,6 @@ struct Sampling {
   float top_p = 1;
   float min_p = 0;
   std::uint32_t top_k = 0;  // 0 keeps every token.
-  std::uint32_t adjustment_count = 0;
-  std::uint8_t has_mask = 0;
   std::uint8_t wants_logprob = 0;
   std::uint8_t top_logprobs = 0;  // Needs wants_logprob.
   std::uint8_t wants_logits = 0;  // Needs a ring with room for them.

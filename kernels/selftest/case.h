@@ -16,6 +16,8 @@ inline constexpr std::uint32_t kSequences = kMaxSpans;
 struct Advance {
   std::uint32_t sequence;
   std::uint32_t rows;
+  std::uint32_t unsettled = 0;  // As in Span.
+  std::uint32_t wrong = 0;      // Of the last rows. The sequence goes on from before them.
 };
 
 // Sequence `to` takes over the pages and the state of sequence `from`, and goes on from there.
@@ -28,6 +30,7 @@ struct ScriptStep {
   RowKind kind;
   std::vector<Advance> advances;
   std::vector<Fork> forks;
+  std::uint32_t draft_passes = 0;
 };
 using Script = std::vector<ScriptStep>;
 

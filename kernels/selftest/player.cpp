@@ -41,6 +41,60 @@ void add_copies(const Fork& fork, const Capacity& capacity, std::vector<StateCom
                       static_cast<std::uint16_t>(fork.to)});
 }
 
+struct Progress {
+  std::uint32_t length = 0;
+  std::uint32_t settled = 0;
+};
+
+// What a SpanInput points to.
+class SpanLists {
+ public:
+  SpanInput fill(const Case& played, const RingShape& shape, const ScriptStep& step,
+                 const Advance& advance, Progress done) {
+    const std::uint32_t sequence = advance.sequence;
+    const auto right_token = [&](std::uint32_t row) {
+      return checksum_term(sequence, done.length + row, 1) % shape.vocabulary;
+    };
+    for (std::uint32_t row = 0; row < advance.rows; ++row) {
+      const bool is_wrong = row >= advance.rows - advance.wrong;
+      tokens_.push_back((right_token(row) + (is_wrong ? 1 : 0)) % shape.vocabulary);
+    }
+    pages_ = pages_of(sequence, shape.capacity);
+    const bool follows = played.stages.back().program.has_drafter();
+    const Draw* draw = sequence < played.draws.size() ? &played.draws[sequence] : nullptr;
+    if (draw != nullptr) filters_ = {{draw->adjustments, draw->mask}};
+    // A drafter goes on from what the model has drawn, so that must be the script's next token.
+    // A prompt's rows cannot be steered one by one, and so they then draw nothing.
+    const std::uint32_t outputs = follows && step.kind == RowKind::kPrefill ? 0 : advance.rows;
+    for (std::uint32_t row = 0; follows && row < outputs; ++row) {
+      Adjustment& bias = biases_.at(row) = {.token = right_token(row + 1), .bias = 1000};
+      filters_.push_back({.adjustments = {&bias, 1}});
+    }
+    const bool is_recurrent = shape.capacity.states > 0;
+    SpanInput span{.tokens = tokens_,
+                   .position = done.length,
+                   .state = is_recurrent ? sequence : 0,
+                   .pages = pages_,
+                   .output_count = outputs,
+                   .sampling = draw != nullptr ? draw->sampling : Sampling{},
+                   .filters = filters_,
+                   .journal = kSequences + sequence,
+                   .replayed = done.length - done.settled,
+                   .unsettled = advance.unsettled,
+                   .next_token = right_token(advance.rows),
+                   .follows = follows,
+                   .draft_passes = step.draft_passes};
+    span.sampling.wants_logits = 1;
+    return span;
+  }
+
+ private:
+  std::vector<std::uint32_t> tokens_;
+  std::vector<std::uint16_t> pages_;
+  std::array<Adjustment, kMaxDecodeRows> biases_{};
+  std::vector<Filter> filters_;
+};
+
 void fill_tensor(const Tensor& tensor, const Fill& fill, std::uint64_t seed,
                  std::span<std::byte> bytes) {
   if (!fill.values.empty()) {
@@ -69,34 +123,35 @@ Player::Player(const Case& played, const Script& script, std::span<std::byte> sh
 }
 
 void Player::write_steps() {
-  const Capacity& capacity = shape_.capacity;
   StepWriter writer(ring_, shape_);
-  std::array<std::uint32_t, kSequences> lengths{};
-  const Draw greedy;
+  std::array<Progress, kSequences> progress{};
   for (const ScriptStep& step : script_) {
     std::vector<StateCommand> commands;
     for (const Fork& fork : step.forks) {
-      add_copies(fork, capacity, commands);
-      lengths[fork.to] = lengths[fork.from];
+      add_copies(fork, shape_.capacity, commands);
+      progress[fork.to] = progress[fork.from];
     }
-    std::array<std::vector<std::uint32_t>, kSequences> tokens;
-    std::array<std::vector<std::uint16_t>, kSequences> pages;
+    std::array<SpanLists, kSequences> lists;
     std::vector<SpanInput> spans;
-    rows_.emplace_back();
-    for (const auto& [sequence, rows] : step.advances) {
-      const std::uint32_t position = lengths[sequence];
-      for (; lengths[sequence] < position + rows; ++lengths[sequence]) {
-        tokens[sequence].push_back(checksum_term(sequence, lengths[sequence], 1) %
-                                   shape_.vocabulary);
-        rows_.back().emplace_back(sequence, lengths[sequence]);
+    auto& places = places_.emplace_back();
+    for (const Advance& advance : step.advances) {
+      Progress& done = progress[advance.sequence];
+      spans.push_back(lists[advance.sequence].fill(case_, shape_, step, advance, done));
+      for (std::uint32_t row = 0; row < spans.back().output_count - advance.wrong; ++row) {
+        places.emplace_back(std::pair(advance.sequence, done.length + row));
       }
-      pages[sequence] = pages_of(sequence, capacity);
-      const Draw& draw = sequence < case_.draws.size() ? case_.draws[sequence] : greedy;
-      spans.push_back({tokens[sequence], position, capacity.states > 0 ? sequence : 0,
-                       pages[sequence], rows, draw.sampling, draw.adjustments, draw.mask});
-      spans.back().sampling.wants_logits = 1;
+      places.resize(places.size() + advance.wrong);
+      done = {done.length + advance.rows - advance.wrong,
+              done.length + advance.rows - advance.unsettled};
     }
-    writer.write(rows_.size(), step.kind, spans, commands);
+    for (std::uint32_t pass = 1; pass <= step.draft_passes; ++pass) {
+      for (const Advance& advance : step.advances) {
+        places.emplace_back(
+            std::pair(advance.sequence + pass * kSequences, progress[advance.sequence].length));
+      }
+    }
+    writer.write(places_.size(), step.kind, spans, commands);
+    forms_.push_back(form_of(StepReader(ring_, shape_).control(places_.size())));
   }
 }
 
@@ -122,11 +177,11 @@ void Player::run_stage(const Lease& lease, Die& die, std::uint32_t index, bool p
   for (std::size_t id = 0; id < program.tensors.size(); ++id) {
     upload(lease, die, index, static_cast<TensorId>(id));
   }
-  for (std::size_t i = 0; i < script_.size(); ++i) {
+  for (const StepForm& form : forms_) {
     if (profiles) {
-      die.profile_step(lease, script_[i].kind, rows_[i].size());
+      die.profile_step(lease, form);
     } else {
-      die.queue_step(lease, script_[i].kind, rows_[i].size());
+      die.queue_step(lease, form);
     }
   }
   die.wait(lease);
@@ -135,14 +190,15 @@ void Player::run_stage(const Lease& lease, Die& die, std::uint32_t index, bool p
 Outputs Player::outputs() const {
   const StepReader reader(ring_, shape_);
   Outputs all;
-  for (std::uint32_t number = 1; number <= rows_.size(); ++number) {
+  for (std::uint32_t number = 1; number <= places_.size(); ++number) {
     const auto predictions = reader.status(number, shape_.stage_count - 1) == StepStatus::kOk
                                  ? reader.predictions(number)
                                  : std::nullopt;
     if (!predictions) throw DieError(fmt::format("step {} failed, or left no sound mark", number));
     for (std::uint32_t i = 0; i < predictions->size(); ++i) {
       const std::span<const float> logits = reader.logits(number, i);
-      all[rows_[number - 1].at(i)] = {{logits.begin(), logits.end()}, (*predictions)[i]};
+      if (const auto& place = places_[number - 1].at(i))
+        all[*place] = {{logits.begin(), logits.end()}, (*predictions)[i]};
     }
   }
   return all;

@@ -3,6 +3,7 @@
 // Plays a case's script on a die. One die takes the stages in turn.
 
 #include <map>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -19,7 +20,7 @@ struct Output {
   std::vector<float> logits;
   Prediction prediction;
 };
-// By sequence and position.
+// By sequence and position. The drafts of pass n count as sequence + n * kSequences.
 using Outputs = std::map<std::pair<std::uint32_t, std::uint32_t>, Output>;
 
 class Player {
@@ -43,7 +44,9 @@ class Player {
   RingShape shape_;
   std::span<std::byte> ring_;
   std::span<std::byte> staging_;
-  std::vector<std::vector<Outputs::key_type>> rows_;  // Of each step.
+  std::vector<StepForm> forms_;
+  // For each step, where its predictions belong. Those of wrong rows belong nowhere.
+  std::vector<std::vector<std::optional<Outputs::key_type>>> places_;
 };
 
 Outputs play(const Lease& lease, Die& die, const Case& played, const Script& script,

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "kernels/die/die.h"
 #include "kernels/quant/rows.h"
@@ -45,10 +46,29 @@ kernels::Tensor vector_of(std::uint64_t length) {
 }  // namespace
 
 Builder::Builder(std::shared_ptr<const gguf::File> file)
-    : stage_{.file = std::move(file)},
-      keys_(*stage_.file),
-      epsilon_(keys_.positive("attention.layer_norm_rms_epsilon")) {
-  buffer(keys_.size("embedding_length", kMaxColumns));
+    : file_(std::move(file)),
+      keys_(*file_),
+      epsilon_(keys().positive("attention.layer_norm_rms_epsilon")) {
+  buffer(keys().size("embedding_length", kMaxColumns));
+}
+
+kernels::BufferId Builder::begin_drafter(std::shared_ptr<const gguf::File> file) {
+  file_ = std::move(file);
+  keys_.emplace(*file_);
+  epsilon_ = keys().positive("attention.layer_norm_rms_epsilon");
+  std::vector<std::uint32_t>& widths = stage_.program.buffer_widths;
+  widths.push_back(
+      std::exchange(widths[kernels::kResidual], keys().size("embedding_length", kMaxColumns)));
+  taken_.assign(widths.size(), false);
+  return stage_.program.drafter.residual = static_cast<kernels::BufferId>(widths.size() - 1);
+}
+
+Stage Builder::finish() && {
+  if (kernels::Program& program = stage_.program; program.has_drafter()) {
+    std::swap(program.buffer_widths[kernels::kResidual],
+              program.buffer_widths[program.drafter.residual]);
+  }
+  return std::move(stage_);
 }
 
 void Builder::enter_layer(std::uint32_t layer) {
@@ -57,26 +77,27 @@ void Builder::enter_layer(std::uint32_t layer) {
 }
 
 bool Builder::has(std::string_view name) const {
-  return stage_.file->find(prefix_ + std::string(name)) != nullptr;
+  return file_->find(prefix_ + std::string(name)) != nullptr;
 }
 
 const gguf::Tensor& Builder::find(const std::string& full_name, const Shape& shape) const {
-  const gguf::Tensor& tensor = stage_.file->tensor(full_name);
+  const gguf::Tensor& tensor = file_->tensor(full_name);
   if (!tensor.type) {
-    refuse(*stage_.file, fmt::format("tensor {} has the unsupported type {}; use a file made of {}",
-                                     full_name, tensor.type_name, supported_types()));
+    refuse(*file_, fmt::format("tensor {} has the unsupported type {}; use a file made of {}",
+                               full_name, tensor.type_name, supported_types()));
   }
   if (without_trailing_ones(tensor.shape) != without_trailing_ones(shape)) {
-    refuse(*stage_.file, fmt::format("tensor {} has the shape {}, but the file's keys call for {}",
-                                     full_name, describe(tensor.shape), describe(shape)));
+    refuse(*file_, fmt::format("tensor {} has the shape {}, but the file's keys call for {}",
+                               full_name, describe(tensor.shape), describe(shape)));
   }
   return tensor;
 }
 
 TensorId Builder::add(const kernels::Tensor& tensor, Source source) {
-  const auto [entry, is_new] = ids_.try_emplace(source.name, stage_.sources.size());
+  const auto [entry, is_new] = ids_.try_emplace({file_.get(), source.name}, stage_.sources.size());
   if (is_new) {
     stage_.program.tensors.push_back(tensor);
+    source.file = file_;
     stage_.sources.push_back(std::move(source));
   }
   return entry->second;
@@ -96,7 +117,7 @@ TensorId Builder::optional_vector(std::string_view name, std::uint32_t length) {
 TensorId Builder::add_matrix(std::uint32_t rows, std::uint32_t experts, Source source) {
   const std::uint64_t columns = source.tensor->shape[0];
   if (columns % 32 != 0 || columns > kMaxColumns) {
-    refuse(*stage_.file,
+    refuse(*file_,
            fmt::format("tensor {} has {} columns; only multiples of 32 up to {} are supported",
                        source.name, columns, kMaxColumns));
   }
@@ -111,6 +132,15 @@ TensorId Builder::matrix(std::string_view name, std::uint32_t columns, std::uint
   return add_matrix(rows, experts, {.name = tensor.name, .tensor = &tensor, .rows_in_file = rows});
 }
 
+TensorId Builder::vocabulary_matrix(std::string_view name, std::uint32_t rows) {
+  const std::string full_name = prefix_ + std::string(name);
+  const Shape& shape = file_->tensor(full_name).shape;
+  const auto rows_in_file = static_cast<std::uint32_t>(shape.size() > 1 ? shape[1] : 1);
+  const gguf::Tensor& tensor = find(full_name, {width(), rows_in_file});
+  return add_matrix(rows, 1,
+                    {.name = tensor.name, .tensor = &tensor, .rows_in_file = rows_in_file});
+}
+
 TensorId Builder::half_of_fused(std::string_view name, std::uint32_t half, std::uint32_t columns,
                                 std::uint32_t rows, std::uint32_t experts) {
   const gguf::Tensor& tensor = find(prefix_ + std::string(name), {columns, 2ULL * rows, experts});
@@ -123,25 +153,27 @@ TensorId Builder::half_of_fused(std::string_view name, std::uint32_t half, std::
 
 TensorId Builder::computed(const std::string& name,
                            const std::function<std::vector<float>()>& compute) {
-  if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
+  if (const auto known = ids_.find({file_.get(), name}); known != ids_.end()) return known->second;
   Source source{.name = name, .values = compute()};
   const kernels::Tensor tensor = vector_of(source.values.size());
   return add(tensor, std::move(source));
 }
 
 std::vector<float> Builder::read_global(std::string_view name, std::uint32_t length) const {
-  if (stage_.file->find(name) == nullptr) return {};
+  if (file_->find(name) == nullptr) return {};
   const gguf::Tensor& tensor = find(std::string(name), {length});
   std::vector<float> values(length);
-  kernels::dequantize_row(*tensor.type, stage_.file->read_all(tensor), values);
+  kernels::dequantize_row(*tensor.type, file_->read_all(tensor), values);
   return values;
 }
 
 kernels::BufferId Builder::buffer(std::uint32_t buffer_width) {
   std::vector<std::uint32_t>& widths = stage_.program.buffer_widths;
+  const auto is_residual = [this](std::size_t id) {
+    return id == kernels::kResidual || std::cmp_equal(id, stage_.program.drafter.residual);
+  };
   std::size_t id = 0;
-  while (id < widths.size() &&
-         (id == kernels::kResidual || taken_[id] || widths[id] != buffer_width)) {
+  while (id < widths.size() && (is_residual(id) || taken_[id] || widths[id] != buffer_width)) {
     ++id;
   }
   if (id == widths.size()) {
@@ -153,6 +185,10 @@ kernels::BufferId Builder::buffer(std::uint32_t buffer_width) {
 }
 
 void Builder::emit(std::string label, const kernels::Operation& operation) {
+  if (stage_.program.drafter.residual != kernels::kNone) {
+    stage_.program.drafter.operations.push_back(operation);
+    return;
+  }
   stage_.labels.push_back(std::move(label));
   stage_.program.operations.push_back(operation);
 }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,7 +22,12 @@ class Builder {
 
   explicit Builder(std::shared_ptr<const gguf::File> file);
 
-  const Keys& keys() const { return keys_; }
+  // From here on, names and keys are those of `file`, and operations are the drafter's. Gives the
+  // buffer that is then the model's residual.
+  kernels::BufferId begin_drafter(std::shared_ptr<const gguf::File> file);
+
+  const gguf::File& file() const { return *file_; }
+  const Keys& keys() const { return *keys_; }
   std::uint32_t width() const { return stage_.program.buffer_widths[kernels::kResidual]; }
   float epsilon() const { return epsilon_; }
   std::uint32_t layer() const { return layer_; }
@@ -35,6 +41,8 @@ class Builder {
   kernels::TensorId optional_vector(std::string_view name, std::uint32_t length);
   kernels::TensorId matrix(std::string_view name, std::uint32_t columns, std::uint32_t rows,
                            std::uint32_t experts = 1);
+  // An embedding or a head, cut or padded with zeros to `rows`.
+  kernels::TensorId vocabulary_matrix(std::string_view name, std::uint32_t rows);
   // The first (0) or second (1) `rows` of every expert of a tensor that has twice as many.
   kernels::TensorId half_of_fused(std::string_view name, std::uint32_t half, std::uint32_t columns,
                                   std::uint32_t rows, std::uint32_t experts);
@@ -50,7 +58,9 @@ class Builder {
   void release_buffers() { taken_.assign(taken_.size(), false); }
 
   void emit(std::string label, const kernels::Operation& operation);
-  Stage finish() && { return std::move(stage_); }
+  // The model's, not its drafter's.
+  const kernels::Operation& last_operation() const { return stage_.program.operations.back(); }
+  Stage finish() &&;
 
  private:
   const gguf::Tensor& find(const std::string& full_name, const Shape& shape) const;
@@ -58,11 +68,12 @@ class Builder {
   kernels::TensorId add_matrix(std::uint32_t rows, std::uint32_t experts, Source source);
 
   Stage stage_;
-  Keys keys_;
+  std::shared_ptr<const gguf::File> file_;
+  std::optional<Keys> keys_;
   float epsilon_;
   std::uint32_t layer_ = 0;
   std::string prefix_;
-  std::map<std::string, kernels::TensorId> ids_;
+  std::map<std::pair<const gguf::File*, std::string>, kernels::TensorId> ids_;
   std::vector<bool> taken_;  // For each buffer.
 };
 

@@ -33,12 +33,13 @@ struct Facts {
   std::uint32_t trained_context = 0;
   std::uint32_t sliding_window = 0;  // If not 0, a longer context is refused.
   std::uint32_t layers = 0;
+  // These three count a drafter too, since it shares the model's pools.
   std::uint32_t attention_layers = 0;
   bool recurrent = false;
+  std::uint32_t most_journal_rows = 0;
   std::uint64_t parameters = 0;
   std::uint64_t weight_bytes = 0;  // Of the tensors that are used.
   Cost per_token;                  // With the head.
-  Cost head;                       // Paid only by rows whose output is wanted.
   std::uint64_t flops_per_earlier_token = 0;
   std::uint64_t kv_values_per_token = 0;
 };
@@ -46,6 +47,7 @@ struct Facts {
 // Where the bytes of one of a program's tensors come from.
 struct Source {
   std::string name;
+  std::shared_ptr<const gguf::File> file;
   const gguf::Tensor* tensor = nullptr;
   // Of a fused tensor, each expert takes its rows from `first_row` of `rows_in_file`.
   std::uint32_t first_row = 0;
@@ -58,7 +60,6 @@ struct Stage {
   kernels::Program program;
   std::vector<std::string> labels;  // For each operation, as "ffn_down"; the same in every layer.
   std::vector<Source> sources;      // For each tensor.
-  std::shared_ptr<const gguf::File> file;
 
   // The bytes of a kernels::Upload. `out` takes row_count * row_bytes(type, columns). Thread-safe.
   void read_rows(kernels::TensorId tensor, std::uint32_t first_row, std::uint32_t row_count,
@@ -67,6 +68,8 @@ struct Stage {
 
 // The cost of one of a program's operations.
 Cost cost_of(const kernels::Program& program, const kernels::Operation& operation);
+
+enum class DrafterKind : std::uint32_t { kNone, kMtp, kModel };
 
 // All const calls are thread-safe.
 class Model {
@@ -78,6 +81,18 @@ class Model {
   const Facts& facts() const { return facts_; }
   const gguf::File& file() const { return *file_; }
 
+  // The same model, with a drafter on its last stage. `file` has its MTP head, and may be the
+  // model's own; or it is a smaller model with the same vocabulary. Throws gguf::Error otherwise.
+  Model with_drafter(std::shared_ptr<const gguf::File> file) const;
+  Model without_drafter() const;
+  DrafterKind drafter() const { return drafter_kind_; }
+  // Null without a drafter.
+  const std::shared_ptr<const gguf::File>& drafter_file() const { return drafter_file_; }
+  // The model's file, if it has an MTP head. Otherwise null.
+  std::shared_ptr<const gguf::File> own_head() const;
+  // Of its files.
+  std::uint64_t fingerprint() const;
+
   // Stage 0 also embeds, and the last one also predicts. Throws gguf::Error if the model cannot run
   // with that context or KV type.
   Stage stage(LayerRange layers, std::uint32_t index, std::uint32_t stage_count,
@@ -88,6 +103,9 @@ class Model {
 
   std::shared_ptr<const gguf::File> file_;
   Facts facts_;
+  DrafterKind drafter_kind_ = DrafterKind::kNone;
+  std::shared_ptr<const gguf::File> drafter_file_;
+  std::uint32_t drafter_layers_ = 0;  // Of a draft model.
 };
 
 }  // namespace diemux::arch

@@ -9,6 +9,7 @@
 
 namespace diemux::arch {
 
+inline constexpr std::string_view kEmbedding = "token_embd.weight";
 inline constexpr std::string_view kRopeFactors = "rope_freqs.weight";
 
 struct AttentionStyle {

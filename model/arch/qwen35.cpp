@@ -6,10 +6,13 @@
 namespace diemux::arch {
 namespace {
 
+// For text, every axis of the interleaved mrope has the same position: it is plain rope.
+constexpr AttentionStyle kAttention{.head_norms = true, .gated = true};
+constexpr std::string_view kSecondNorm = "post_attention_norm";
+
 void add_mixer(Builder& builder) {
   if ((builder.layer() + 1) % builder.keys().size_or("full_attention_interval", 4) == 0) {
-    // For text, every axis of the interleaved mrope has the same position: it is plain rope.
-    add_attention(builder, {.head_norms = true, .gated = true});
+    add_attention(builder, kAttention);
   } else {
     add_delta_net(builder);
   }
@@ -19,12 +22,22 @@ void add_mixer(Builder& builder) {
 
 void add_qwen35_layer(Builder& builder) {
   add_mixer(builder);
-  add_feed_forward(builder, "post_attention_norm");
+  add_feed_forward(builder, kSecondNorm);
 }
 
 void add_qwen35moe_layer(Builder& builder) {
   add_mixer(builder);
-  add_mixture(builder, "post_attention_norm", {.shared_expert = true});
+  add_mixture(builder, kSecondNorm, {.shared_expert = true});
+}
+
+void add_qwen35_mtp_layer(Builder& builder) {
+  add_attention(builder, kAttention);
+  add_feed_forward(builder, kSecondNorm);
+}
+
+void add_qwen35moe_mtp_layer(Builder& builder) {
+  add_attention(builder, kAttention);
+  add_mixture(builder, kSecondNorm, {.shared_expert = true});
 }
 
 }  // namespace diemux::arch

@@ -11,10 +11,10 @@ namespace diemux::arch {
 namespace {
 
 // Programs take vectors in F32, whatever the file holds.
-std::vector<float> vector_values(const Source& source, const gguf::File& file, std::size_t length) {
+std::vector<float> vector_values(const Source& source, std::size_t length) {
   if (source.tensor == nullptr) return source.values;
   std::vector<float> values(length);
-  kernels::dequantize_row(*source.tensor->type, file.read_all(*source.tensor), values);
+  kernels::dequantize_row(*source.tensor->type, source.file->read_all(*source.tensor), values);
   return values;
 }
 
@@ -31,16 +31,20 @@ void Stage::read_rows(kernels::TensorId id, std::uint32_t first_row, std::uint32
     throw std::invalid_argument("no such rows of " + source.name);
   }
   if (tensor.use == kernels::TensorUse::kVector) {
-    std::memcpy(out.data(), vector_values(source, *file, tensor.columns).data(), out.size());
+    std::memcpy(out.data(), vector_values(source, tensor.columns).data(), out.size());
     return;
   }
-  for (std::uint64_t row = first_row; row < end;) {
+  // A draft model's vocabulary may have less padding than the model's.
+  const std::uint64_t stored_end =
+      std::min<std::uint64_t>(end, std::uint64_t{source.rows_in_file} * tensor.experts);
+  if (stored_end < end) std::ranges::fill(out, std::byte{0});
+  for (std::uint64_t row = first_row; row < stored_end;) {
     const std::uint64_t in_expert = row % tensor.rows;
     const std::uint64_t in_file =
         row / tensor.rows * source.rows_in_file + source.first_row + in_expert;
-    const std::uint64_t count = std::min(end - row, tensor.rows - in_expert);
-    file->read(*source.tensor, in_file * bytes_per_row,
-               out.subspan((row - first_row) * bytes_per_row, count * bytes_per_row));
+    const std::uint64_t count = std::min(stored_end - row, tensor.rows - in_expert);
+    source.file->read(*source.tensor, in_file * bytes_per_row,
+                      out.subspan((row - first_row) * bytes_per_row, count * bytes_per_row));
     row += count;
   }
 }

@@ -22,6 +22,8 @@ constexpr std::uint32_t kMaxContext = kMaxPoolEntries * kPageTokens;
 constexpr std::uint32_t kUsefulContext = 4096;
 constexpr std::uint32_t kFewestStepRows = 64;
 constexpr std::uint32_t kMostStepRows = 1 << 16;
+// One for the next turn of a conversation, and one to serve as a journal.
+constexpr std::uint32_t kFewestSnapshotsWithDrafter = 2;
 
 std::uint64_t mebibytes(std::uint64_t bytes) {
   return (bytes + (1 << 19)) >> 20;
@@ -154,6 +156,21 @@ class Planner {
     throw PlanError(explain(least));
   }
 
+  // On the dies of a plan without the drafter, and with its context and its sequences.
+  std::optional<Plan> run_like(const Plan& other) {
+    Dies dies;
+    for (const Placement& stage : other.stages) dies.push_back(stage.die);
+    wanted_.context = other.capacity.context;
+    const std::uint32_t most = other.capacity.states > 0 ? other.snapshots : wanted_.snapshots;
+    const auto with_snapshots = [&](std::uint32_t snapshots) {
+      return Pools{wanted_.context, other.sequences, snapshots, other.capacity.step_rows};
+    };
+    const auto fits = [&](std::uint32_t count) { return fit(dies, with_snapshots(count)); };
+    const std::uint32_t fewest = std::min(most, kFewestSnapshotsWithDrafter);
+    if (!fits(fewest)) return std::nullopt;
+    return grow(dies, with_snapshots(largest(fewest, most, fits)));
+  }
+
  private:
   Pools wanted_pools() const {
     const std::uint32_t context =
@@ -170,12 +187,15 @@ class Planner {
   // The least KV: one full context, and a page for each other sequence.
   Capacity capacity_for(const Pools& pools) const {
     const std::uint32_t pages = pages_for(pools.context) + pools.sequences - 1;
-    return {.kv_type = request_.kv_type,
-            .kv_pages = facts_.attention_layers == 0 ? 0 : std::min(pages, kMaxPoolEntries),
-            .states = facts_.recurrent ? pools.sequences + pools.snapshots : 0,
-            .context = pools.context,
-            .step_rows = pools.step_rows,
-            .step_outputs = std::clamp(request_.step_outputs, kernels::kMaxSpans, pools.step_rows)};
+    return {
+        .kv_type = request_.kv_type,
+        .kv_pages = facts_.attention_layers == 0 ? 0 : std::min(pages, kMaxPoolEntries),
+        .states = facts_.recurrent ? pools.sequences + pools.snapshots : 0,
+        .context = pools.context,
+        .step_rows = pools.step_rows,
+        .step_outputs = std::clamp(request_.step_outputs, kernels::kMaxSpans, pools.step_rows),
+        // A full batch's replayed rows then fit the memory that a step has anyway.
+        .journal_rows = std::min(facts_.most_journal_rows, pools.step_rows / kernels::kMaxSpans)};
   }
 
   std::uint64_t bytes_taken(const Split& split) const {
@@ -293,11 +313,19 @@ std::vector<std::uint32_t> Plan::die_ids() const {
 }
 
 Plan make_plan(const arch::Model& model, const PlanRequest& request) {
-  return Planner(model, request).run();
+  if (model.drafter() == arch::DrafterKind::kNone) return Planner(model, request).run();
+  Plan plain = make_plan(model.without_drafter(), request);
+  std::optional<Plan> plan = Planner(model, request).run_like(plain);
+  if (!plan && !request.needs_drafter) return plain;
+  if (!plan) plan = Planner(model, request).run();
+  plan->has_drafter = true;
+  return *plan;
 }
 
 arch::Stage stage_of(const arch::Model& model, const Plan& plan, std::uint32_t index) {
-  return model.stage(plan.stages.at(index).layers, index, plan.stages.size(), plan.capacity);
+  const bool is_last = index + 1 == plan.stages.size();
+  return (is_last && !plan.has_drafter ? model.without_drafter() : model)
+      .stage(plan.stages.at(index).layers, index, plan.stages.size(), plan.capacity);
 }
 
 }  // namespace diemux::split

@@ -46,6 +46,10 @@ struct PlanRequest {
 
   std::uint32_t step_outputs = kernels::kMaxSpans;  // Cut to the rows of a step.
 
+  // The model's drafter takes its room from the snapshots. If that is too little, it is left out;
+  // unless it is needed, and then it may cost context or a die.
+  bool needs_drafter = false;
+
   // What the backend allocates for a program.
   std::function<kernels::Footprint(const kernels::Program&)> footprint;
   std::uint64_t reserve_bytes = 0;  // Left free on every die.
@@ -67,6 +71,7 @@ struct Plan {
   std::uint32_t sequences = 1;
   std::uint32_t snapshots = 0;
   std::vector<Placement> stages;
+  bool has_drafter = false;
 
   std::vector<std::uint32_t> die_ids() const;
 };

@@ -1,9 +1,11 @@
 """`diemux pull` and a repository's separate MTP head."""
 
+import json
 from pathlib import Path
 
 import pytest
 from support.binary import diemux
+from support.daemon import TEXT, Daemon
 from support.mock_hub import REPO, MockHub
 from support.tiny_model import Spec, TinyModel
 
@@ -53,6 +55,22 @@ def test_the_head_comes_with_the_model_once(hub, files):
     assert "warning" not in messages
     assert pull("--update")[:2] == (path, head)
     assert hub.downloads() == [(NAME, None), (HEAD, None)]
+
+
+def test_the_fetched_head_drafts(hub):
+    with Daemon("--model", MODEL, "--speculate", "mtp", "--draft-tokens", 2) as daemon:
+        assert daemon.post(TEXT, prompt=[5, 6], max_tokens=8)["timings"]["draft_n"] > 0
+
+
+def test_a_cached_head_that_was_cut_costs_only_itself(hub, tmp_path):
+    def drafters():
+        plan = diemux("plan", "--model", MODEL, "--rig", "sim", "--backend", "cpu", "--json")
+        return json.loads(plan.stdout)["speculation"]
+
+    assert drafters() == "lookup and mtp"
+    (head,) = tmp_path.rglob(HEAD)
+    head.write_bytes(head.read_bytes()[:-100])
+    assert drafters() == "lookup"
 
 
 @pytest.mark.parametrize("model", ["whole", "llama"])

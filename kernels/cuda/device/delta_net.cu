@@ -1,7 +1,7 @@
 // The gated delta rule, for heads of VARIANT dimensions. Compiled once for each size.
 //
 // A head's state stays in registers while its rows pass. Its columns (value dimensions) do not
-// depend on each other, and four threads share one. A generated row takes one kernel. Prompt rows
+// depend on each other, and four threads share one. Generated rows take one kernel. Prompt rows
 // take three, so that only the recurrence itself is sequential.
 
 #include "kernels/cuda/device/math.cuh"
@@ -37,11 +37,11 @@ DEVICE float* history_at(const DeltaNetArgs& args, u32 state, u32 position) {
          position % kConvHistory * channel_count(args);
 }
 
-// A warp convolves one vector of a row, and gives queries and keys unit length. `earlier_rows` of
-// the sequence are in this step; inputs before those come from the history.
-DEVICE void convolve(const DeltaNetArgs& args, u32 row, u32 earlier_rows, u32 vector, float* to) {
-  const u32 position = args.rows[row].position;
-  const u32 state = args.rows[row].state;
+// A warp convolves one vector at a position, and gives queries and keys unit length.
+// `inputs_before(n)` gives the raw inputs n positions earlier.
+template <typename Inputs>
+DEVICE void convolve_at(const DeltaNetArgs& args, u32 position, u32 vector, float* to,
+                        Inputs inputs_before) {
   float values[kLaneChannels];
   float squares = 0;
   UNROLL
@@ -52,8 +52,7 @@ DEVICE void convolve(const DeltaNetArgs& args, u32 row, u32 earlier_rows, u32 ve
     UNROLL
     for (u32 tap = 0; tap < kConvHistory; ++tap) {
       const u32 back = kConvHistory - 1 - tap;
-      const float* inputs = back <= earlier_rows ? args.qkv + (row - back) * channel_count(args)
-                                                 : history_at(args, state, position - back);
+      const float* inputs = inputs_before(back);
       sum = fused(taps[tap], back <= position ? inputs[channel] : 0, sum);
     }
     values[n] = sum;
@@ -69,20 +68,43 @@ DEVICE void convolve(const DeltaNetArgs& args, u32 row, u32 earlier_rows, u32 ve
   for (u32 n = 0; n < kLaneChannels; ++n) to[n * kWarpLanes + lane_index()] = values[n] * scale;
 }
 
-// A warp keeps one vector of a row's raw inputs for the rows to come.
-DEVICE void remember(const DeltaNetArgs& args, u32 row, u32 vector) {
-  float* history = history_at(args, args.rows[row].state, args.rows[row].position);
+// `earlier_rows` of the sequence are in this step; inputs before those come from the history.
+DEVICE void convolve(const DeltaNetArgs& args, u32 row, u32 earlier_rows, u32 vector, float* to) {
+  const u32 position = args.rows[row].position;
+  const u32 state = args.rows[row].state;
+  convolve_at(args, position, vector, to, [&](u32 back) -> const float* {
+    return back <= earlier_rows ? args.qkv + (row - back) * channel_count(args)
+                                : history_at(args, state, position - back);
+  });
+}
+
+// By a warp.
+DEVICE void copy_vector(u32 vector, const float* from, float* to) {
   for (u32 i = vector * kSize + lane_index(); i < (vector + 1) * kSize; i += kWarpLanes) {
-    history[i] = args.qkv[row * channel_count(args) + i];
+    to[i] = from[i];
   }
 }
 
+// A warp keeps one vector of a row's raw inputs for the rows to come.
+DEVICE void remember(const DeltaNetArgs& args, u32 row, u32 vector) {
+  copy_vector(vector, args.qkv + row * channel_count(args),
+              history_at(args, args.rows[row].state, args.rows[row].position));
+}
+
 // How much of the state stays, and how strongly the row writes to it.
-DEVICE Float2 gates_of(const DeltaNetArgs& args, u32 row, u32 head) {
-  const float x = args.alpha[row * args.value_heads + head] + args.alpha_bias[head];
+DEVICE Float2 gates_for(const DeltaNetArgs& args, u32 head, Float2 alpha_and_beta) {
+  const float x = alpha_and_beta[0] + args.alpha_bias[head];
   const float softplus = larger(x, 0) + log_one_plus(exponential(-__builtin_fabsf(x)));
-  return Float2{exponential(args.decay[head] * softplus),
-                sigmoid(args.beta[row * args.value_heads + head])};
+  return Float2{exponential(args.decay[head] * softplus), sigmoid(alpha_and_beta[1])};
+}
+
+DEVICE Float2 raw_gates(const DeltaNetArgs& args, u32 row, u32 head) {
+  return Float2{args.alpha[row * args.value_heads + head],
+                args.beta[row * args.value_heads + head]};
+}
+
+DEVICE Float2 gates_of(const DeltaNetArgs& args, u32 row, u32 head) {
+  return gates_for(args, head, raw_gates(args, row, head));
 }
 
 // One thread's quarter of a column of a head's state.
@@ -159,7 +181,119 @@ DEVICE void finish_head(const DeltaNetArgs& args, u32 row, u32 head, const float
   }
 }
 
+// One value head of a span's generated rows, after those that it replays from its journal. Both
+// take the very steps of a lone row, and so give its bits.
+class Run {
+ public:
+  DEVICE Run(const DeltaNetArgs& args, const Span& span)
+      : args_(args),
+        span_(span),
+        first_(span.position - span.replayed),
+        end_(span.position + span.row_count),
+        settled_(end_ - span.unsettled) {}
+
+  DEVICE void run() const {
+    SHARED float vectors[kMaxDecodeRows][4][kSize];  // Query, key, value, output.
+    SHARED Float2 gates[kMaxDecodeRows];
+    ColumnPart part(args_, span_.state, head(), thread_index(), first_ == 0);
+    const u32 column = thread_index() / kDeltaColumnLanes;
+    UNROLL_BY(1)
+    for (u32 at = first_; at < end_; at += kMaxDecodeRows) {
+      const u32 count = smaller(end_ - at, kMaxDecodeRows);
+      if (thread_index() < count) {
+        gates[thread_index()] = gates_for(args_, head(), raw_gates_at(at + thread_index()));
+      }
+      for_each_vector(at, at + count, [&](u32 position, u32 which) {
+        convolve_at(args_, position, vector_of(args_, head(), which), vectors[position - at][which],
+                    [&](u32 back) { return inputs_at(position - back); });
+      });
+      sync_block();
+      UNROLL_BY(1)
+      for (u32 r = 0; r < count; ++r) {
+        const float output =
+            part.advance(vectors[r][0], vectors[r][1], vectors[r][2][column], gates[r]);
+        if (thread_index() % kDeltaColumnLanes == 0) vectors[r][3][column] = output;
+        if (at + r + 1 == settled_) part.store();
+      }
+      sync_block();
+      UNROLL_BY(1)
+      for (u32 r = warp_index(); r < count; r += kWarps) {
+        if (at + r >= span_.position) finish_head(args_, row_at(at + r), head(), vectors[r][3]);
+      }
+    }
+    write_journal();
+    write_history();
+  }
+
+ private:
+  static constexpr u32 kWarps = kHeadThreads / kWarpLanes;
+
+  DEVICE static u32 head() { return block_x(); }
+  DEVICE u32 row_at(u32 position) const { return span_.first_row + position - span_.position; }
+
+  // The inputs, and then each head's alpha and beta.
+  DEVICE float* journal_at(u32 position) const {
+    return state_of(args_, span_.journal) +
+           position % args_.journal_rows * (channel_count(args_) + 2 * args_.value_heads);
+  }
+  DEVICE Float2& journal_gates(u32 position) const {
+    return view<Float2>(journal_at(position) + channel_count(args_) + 2 * head());
+  }
+  DEVICE const float* inputs_at(u32 position) const {
+    if (position >= span_.position) return args_.qkv + row_at(position) * channel_count(args_);
+    return position >= first_ ? journal_at(position) : history_at(args_, span_.state, position);
+  }
+  DEVICE Float2 raw_gates_at(u32 position) const {
+    return position >= span_.position ? raw_gates(args_, row_at(position), head())
+                                      : journal_gates(position);
+  }
+
+  // The warps share out the query, key and value of each position.
+  template <typename Visit>
+  DEVICE static void for_each_vector(u32 first, u32 end, Visit visit) {
+    UNROLL_BY(1)
+    for (u32 task = warp_index(); task < 3 * (end - first); task += kWarps) {
+      visit(first + task / 3, task % 3);
+    }
+  }
+
+  // No block reads these entries in this launch.
+  DEVICE void write_journal() const {
+    const u32 first = settled_ > span_.position ? settled_ : span_.position;
+    for_each_vector(first, end_, [&](u32 position, u32 which) {
+      if (which < 2 && head() >= args_.key_heads) return;
+      copy_vector(vector_of(args_, head(), which), inputs_at(position), journal_at(position));
+      if (which == 2 && lane_index() == 0) journal_gates(position) = raw_gates_at(position);
+    });
+  }
+
+  // Several heads read a query's and a key's history, so the last of them writes it.
+  DEVICE void write_history() const {
+    const bool is_last =
+        arrives_last(args_.arrivals + block_y() * args_.key_heads + head() % args_.key_heads,
+                     args_.value_heads / args_.key_heads);
+    const u32 count = smaller(settled_ - first_, kConvHistory - 1);
+    for_each_vector(settled_ - count, settled_, [&](u32 position, u32 which) {
+      if (which < 2 && !is_last) return;
+      copy_vector(vector_of(args_, head(), which), inputs_at(position),
+                  history_at(args_, span_.state, position));
+    });
+  }
+
+  const DeltaNetArgs& args_;
+  const Span& span_;
+  const u32 first_;
+  const u32 end_;
+  const u32 settled_;
+};
+
 }  // namespace
+
+// A block for each value head and span.
+KERNEL_WITHIN(DIEMUX_JOIN(delta_run_, VARIANT), DeltaNetArgs, 128) {
+  if (block_y() >= args.step->control.span_count) return;
+  Run(args, args.step->control.spans[block_y()]).run();
+}
 
 // A block for each value head and row. The history entry that it writes is one that no block reads.
 KERNEL_WITHIN(DIEMUX_JOIN(delta_step_, VARIANT), DeltaNetArgs, 80) {

@@ -22,12 +22,13 @@ class Sampler {
       : args_(args),
         row_(args.rows[args.output_rows[output]]),
         settings_(args.step->control.spans[row_.span].sampling),
+        filter_(filter_index(args.step->control, row_.span, args.output_rows[output])),
         mailbox_(mailbox_of(args.ring, args.step->number)),
         vocabulary_(args.ring.layout.vocabulary),
-        output_(output),
+        output_(args.step->control.drafting.first_prediction + output),
         raw_(args.logits + u64{output} * vocabulary_),
         candidates_(args.candidates + u64{block_x()} * vocabulary_),
-        result_(args.predictions[output]) {}
+        result_(args.predictions[output_]) {}
 
   DEVICE void run() {
     if (thread_index() < sizeof(Prediction) / 4) {
@@ -37,7 +38,7 @@ class Sampler {
     const u64 raw_best = best_if_finite();
     if (raw_best == ~u64{0}) return fail(PredictionStatus::kNotFinite);
 
-    const bool is_adjusted = settings_.adjustment_count > 0 || settings_.has_mask;
+    const bool is_adjusted = sizes().adjustment_count > 0 || sizes().has_mask;
     const float* logits = is_adjusted ? adjust() : raw_;
     const u64 best = is_adjusted ? best_below(logits, ~u64{0}) : raw_best;
     if (value_of(best) == -kInfinity) return fail(PredictionStatus::kNoToken);
@@ -48,6 +49,8 @@ class Sampler {
   }
 
  private:
+  DEVICE const FilterSizes& sizes() const { return args_.step->control.filters[filter_]; }
+
   // Calls visit(token, logit) for this thread's share, with several loads in flight.
   template <typename Visit>
   DEVICE void for_each_logit(const float* logits, Visit visit) const {
@@ -104,8 +107,8 @@ class Sampler {
     for_each_logit(raw_, [&](u32 token, float logit) { adjusted[token] = logit; });
     sync_block();
     const auto* list = reinterpret_cast<const Adjustment*>(mailbox_ + layout.adjustments) +
-                       row_.span * kMaxAdjustments;
-    for (u32 i = thread_index(); i < settings_.adjustment_count; i += kSampleThreads) {
+                       filter_ * kMaxAdjustments;
+    for (u32 i = thread_index(); i < sizes().adjustment_count; i += kSampleThreads) {
       // The lists are outside the control block's checksum.
       const u32 token = smaller(load_fresh(&list[i].token), vocabulary_ - 1);
       const float penalty = load_fresh(&list[i].penalty);
@@ -114,11 +117,11 @@ class Sampler {
           (logit > 0 ? divide(logit, penalty) : logit * penalty) + load_fresh(&list[i].bias);
     }
     sync_block();
-    if (!settings_.has_mask) return adjusted;
+    if (!sizes().has_mask) return adjusted;
 
     // A warp fetches 32 words in one trip over the link, then applies each.
     const u32* mask =
-        reinterpret_cast<const u32*>(mailbox_ + layout.masks) + row_.span * layout.mask_words;
+        reinterpret_cast<const u32*>(mailbox_ + layout.masks) + filter_ * layout.mask_words;
     for (u32 first = warp_index() * kWarpLanes; first < layout.mask_words;
          first += kSampleThreads) {
       const u32 word = load_fresh(mask + smaller(first + lane_index(), layout.mask_words - 1));
@@ -195,13 +198,14 @@ class Sampler {
       lowest = lowest_kept(count, peak, static_cast<u64>(__builtin_ceil(limit)), mass);
     }
 
+    const u32 position = row_.position + args_.step->control.drafting.draw_shift;
     u64 best = 0;
     for (u32 i = thread_index(); i < count; i += kSampleThreads) {
       const Candidate candidate = candidates_[i];
       const float own_score = score(candidate.logit);
       const bool is_likely = own_score == 0 || exponential(own_score) >= settings_.min_p;
       if (candidate.logit < lowest || !is_likely) continue;
-      const float uniform = uniform_draw(settings_.seed, row_.position, candidate.token);
+      const float uniform = uniform_draw(settings_.seed, position, candidate.token);
       best = Max{}(best, rank_of(own_score - logarithm(-logarithm(uniform)), candidate.token));
     }
     return token_of(block_reduce<Max>(best));
@@ -222,9 +226,10 @@ class Sampler {
   const SampleArgs& args_;
   const Row& row_;
   const Sampling& settings_;
+  const u32 filter_;
   u8* const mailbox_;
   const u32 vocabulary_;
-  const u32 output_;
+  const u32 output_;  // Among all predictions of the step.
   const float* const raw_;
   Candidate* const candidates_;
   Prediction& result_;

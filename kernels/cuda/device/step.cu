@@ -17,6 +17,7 @@ DEVICE void fail_step(StepState* step, StepStatus status) {
   step->control.span_count = 0;
   step->control.output_count = 0;
   step->control.command_count = 0;
+  step->control.drafting.first_prediction = 0;
 }
 
 // Adds this block's terms to the step's checksum. True, with the whole sum, in one thread of the
@@ -51,7 +52,8 @@ KERNEL(receive_control, ReceiveControlArgs, kBlockThreads, 1) {
     if (i > 0) sum += checksum_term(control_key(number), i, words[i]);
   }
   const bool is_sound = block_reduce(sum) == control.checksum && control.number == number &&
-                        control.kind == args.kind && control.row_count <= args.max_rows;
+                        control.kind == args.kind && control.row_count <= args.max_rows &&
+                        (args.has_runs || !has_runs(control));
   sync_block();
   if (thread_index() == 0) {
     step->number = number;
@@ -125,7 +127,8 @@ KERNEL(send, HandOffArgs, kBlockThreads, 1) {
   const u32 key = hand_off_key(step->number, args.stage);
   auto* to = reinterpret_cast<u32*>(mailbox_of(args.ring, step->number) +
                                     (args.is_predictions ? layout.predictions : layout.residual));
-  const u32 count = args.is_predictions ? step->control.output_count * (sizeof(Prediction) / 4)
+  const u32 predictions = step->control.drafting.first_prediction + step->control.output_count;
+  const u32 count = args.is_predictions ? predictions * (sizeof(Prediction) / 4)
                                         : step->control.row_count * layout.width;
   u32 sum = 0;
   for (u32 i = block_x() * kBlockThreads + thread_index(); i < count;

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -20,8 +21,10 @@ class FakeRig : public Observer {
     std::vector<Token> prompt;
     std::optional<std::uint32_t> cached;
     std::vector<Token> reply;
+    std::vector<float> logprobs;
     std::optional<Outcome> outcome;
     std::string reason;
+    DraftCounts drafts;
   };
   struct Flight {
     kernels::RowKind kind;
@@ -80,12 +83,16 @@ class FakeRig : public Observer {
   std::map<RequestId, Result> results;
   std::vector<RequestId> started;
   std::deque<Flight> flights;
+  std::function<void(const kernels::SpanInput&)> on_span = [](const kernels::SpanInput&) {};
   double now_s = 0;
 
  private:
   Flight run(const Step& step) {
     Flight flight{.kind = step.kind, .predictions = dies.run(step)};
-    for (const kernels::SpanInput& span : step.spans) flight.rows += span.tokens.size();
+    for (const kernels::SpanInput& span : step.spans) {
+      flight.rows += span.tokens.size();
+      on_span(span);
+    }
     EXPECT_EQ(dies.mismatches(), 0U);
     return flight;
   }
@@ -95,9 +102,11 @@ class FakeRig : public Observer {
     results[id].cached = cached_tokens;
     started.push_back(id);
   }
-  void on_token(RequestId id, const kernels::Prediction& prediction) override {
+  void on_token(RequestId id, const kernels::Prediction& prediction, DraftCounts drafts) override {
+    results[id].drafts = drafts;
     EXPECT_FALSE(results[id].outcome);
     results[id].reply.push_back(prediction.chosen.token);
+    results[id].logprobs.push_back(prediction.chosen.logprob);
   }
   void on_end(RequestId id, Outcome outcome, std::string_view reason) override {
     EXPECT_FALSE(results[id].outcome) << "request " << id << " ended twice";

@@ -4,6 +4,7 @@
 #include <new>
 #include <random>
 
+#include "daemon/engine/lookup.h"
 #include "tests/daemon/engine/fake_rig.h"
 
 namespace {
@@ -253,6 +254,7 @@ class CountingConstraint : public Constraint {
   void accept(Token /*token*/) override {
     if (++mask_[0] == 200) throw std::runtime_error("off the grammar");
   }
+  void roll_back(std::uint32_t tokens) override { mask_[0] -= tokens; }
 
  private:
   std::array<std::uint32_t, (kVocabulary + 31) / 32> mask_{};
@@ -261,7 +263,7 @@ class CountingConstraint : public Constraint {
 class LastOutcome : public Observer {
  public:
   void on_start(RequestId, std::uint32_t) override {}
-  void on_token(RequestId, const kernels::Prediction&) override {}
+  void on_token(RequestId, const kernels::Prediction&, DraftCounts) override {}
   void on_end(RequestId, Outcome, std::string_view why) override { reason = why; }
   std::string reason;
 };
@@ -277,8 +279,8 @@ TEST(Scheduler, DecodingFollowsTheConstraintAndAllocatesNothing) {
   for (std::uint32_t token = 0; token < 200; ++token) {
     if (token == 1) before = allocations;
     const std::optional<Step> step = scheduler.next_step(0);
-    ASSERT_TRUE(step && step->spans[0].mask[0] == token);
-    ASSERT_TRUE(step->spans[0].adjustments.size() == token);
+    ASSERT_TRUE(step && step->spans[0].filters[0].mask[0] == token);
+    ASSERT_TRUE(step->spans[0].filters[0].adjustments.size() == token);
     if (token == 199) {
       EXPECT_EQ(allocations, before);
     }
@@ -286,6 +288,34 @@ TEST(Scheduler, DecodingFollowsTheConstraintAndAllocatesNothing) {
     scheduler.finish_step({&prediction, 1}, 0);
   }
   EXPECT_EQ(observer.reason, "off the grammar");
+}
+
+TEST(Scheduler, GuessingAllocatesNothing) {
+  LastOutcome observer;
+  SchedulerSettings guessing = settings(8, 4);
+  guessing.speculation = {
+      .host_drafter = [](auto known, auto most) { return std::make_unique<Lookup>(known, most); },
+      .has_die_drafter = true,
+      .costs = decode_costs(1)};
+  Scheduler scheduler(guessing, observer);
+  ASSERT_TRUE(scheduler.submit(
+      {.prompt = text(1, 200), .branch_points = {1}, .penalties = {.frequency = 1}}));
+  std::array<kernels::Prediction, 2 * kernels::kMaxDecodeRows> predictions{};
+  std::size_t before = 0;
+  for (std::uint32_t turn = 0; turn < 100; ++turn) {
+    if (turn == 1) before = allocations;
+    const kernels::SpanInput span = scheduler.next_step(0).value().spans[0];
+    const std::uint32_t count = span.output_count + span.draft_passes;
+    for (std::uint32_t i = 0; i < count; ++i) {
+      predictions.at(i).chosen.token =
+          (span.position + i) % 40 == 0 ? turn : (span.position + i) % 9;
+    }
+    scheduler.finish_step(std::span(predictions).first(count), 0);
+  }
+  EXPECT_EQ(allocations, before);
+  const DraftCounts drafts = scheduler.draft_counts();
+  EXPECT_GT(drafts.accepted, 100U);
+  EXPECT_GT(drafts.drafted, drafts.accepted);
 }
 
 TEST(Adjustments, MatchARecountOfTheWindow) {

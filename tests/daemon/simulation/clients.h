@@ -19,7 +19,7 @@ class Clients {
     const std::uint32_t theme = around_.one_in(50) ? kDeadlyToken : around_.below(2);
     const std::uint32_t ending = around_.below(4);
     const auto prompt = engine::text(ending, 1 + around_.below(30), engine::text(theme, shared));
-    const std::uint32_t length = 1 + around_.below(6);
+    const std::uint32_t length = 1 + around_.below(around_.one_in(3) ? 16 : 6);
     open_[++last_id_] = {prompt.size(), engine::reply_alone(prompt, length)};
     open_[last_id_].is_too_long = prompt.size() > context_;
     engine_.submit(
@@ -62,6 +62,7 @@ class Clients {
     std::size_t prompt_length = 0;
     std::vector<engine::Token> right_reply;
     std::size_t tokens = 0;
+    engine::DraftCounts drafts;
     std::uint32_t faults = 0;  // At most so many have come while it ran.
     bool has_started = false;
     bool is_cancelled = false;
@@ -79,6 +80,7 @@ class Clients {
     if (event.kind == Kind::kToken) {
       EXPECT_EQ(event.prediction.chosen.token, request.right_reply.at(request.tokens++))
           << "a wrong token";
+      request.drafts = event.drafts;
     }
     if (event.kind == Kind::kEnd) ++around_.tally[check_end(event, request)];
     return event.kind == Kind::kEnd || event.kind == Kind::kQueueFull;
@@ -87,6 +89,10 @@ class Clients {
   const char* check_end(const engine::Event& event, const Request& request) {
     if (event.outcome == engine::Outcome::kLength) {
       EXPECT_EQ(request.tokens, request.right_reply.size());
+      if (request.faults > 0 && request.drafts.accepted > 0 &&
+          request.drafts.drafted > request.drafts.accepted) {
+        ++around_.tally["right and wrong guesses across a fault"];
+      }
       return request.faults > 0 ? "whole reply across a fault" : "whole reply";
     }
     if (event.outcome == engine::Outcome::kCancelled && request.is_cancelled) return "cancelled";

@@ -170,7 +170,24 @@ class SimulatedModel {
     EXPECT_EQ(lifecycle_.state(), service::ModelState::kReady);
     blamed_.reset();
     clients_.note_context(dies.shape().capacity.context);
-    engine_.resume(dies, engine::settings_for(dies.shape(), /*overlap=*/true));
+    engine::SchedulerSettings settings = engine::settings_for(dies.shape(), /*overlap=*/true);
+    if (!around_.one_in(3)) settings.speculation = random_speculation(settings.lanes);
+    engine_.resume(dies, settings);
+  }
+
+  // A new plan may have another drafter than the last.
+  engine::Speculation random_speculation(std::uint32_t lanes) {
+    engine::Speculation speculation{.has_die_drafter = around_.one_in(2),
+                                    .fixed_tokens = around_.below(3),
+                                    .costs = engine::decode_costs(lanes)};
+    if (speculation.has_die_drafter && around_.one_in(2)) return speculation;
+    speculation.host_drafter = [](std::span<const engine::Token> known, std::uint32_t most) {
+      std::vector<engine::Token> right(known.begin(), known.end());
+      const std::vector<engine::Token> reply = engine::reply_alone(right, most - right.size());
+      right.insert(right.end(), reply.begin(), reply.end());
+      return std::make_unique<engine::ScriptedDrafter>(std::move(right), 20, 0.9F);
+    };
+    return speculation;
   }
 
   bool serve() {

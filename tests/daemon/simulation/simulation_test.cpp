@@ -216,7 +216,7 @@ TEST(Simulation, KeepsItsPromisesUnderFaults) {
         "failed at its third fault", "failed for its length", "failed with its model",
         "loss in service", "loss in a recovery", "stage loaded onto its die",
         "stage moved to a spare", "model planned anew", "deadline missed", "takeover",
-        "abandoned worker", "pinned slot"}) {
+        "abandoned worker", "pinned slot", "right and wrong guesses across a fault"}) {
     EXPECT_GT(tally[event], 20U) << event;
   }
 }

@@ -10,14 +10,15 @@ from support.binary import diemux
 
 
 def diemux_logits(model, tokens, *options, backend="cpu", kv="f32"):
-    """One row for each token."""
+    """One row for each token, and one for each draft."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "logits"
         diemux(
             *("logits", "--model", model, "--out", out, "--tokens", ",".join(map(str, tokens))),
             *("--rig", "sim", "--backend", backend, "--kv", kv, *options),
         )
-        return np.fromfile(out, "<f4").reshape(len(tokens), -1)
+        drafts = options[options.index("--draft-tokens") + 1] if "--draft-tokens" in options else 0
+        return np.fromfile(out, "<f4").reshape(len(tokens) + drafts, -1)
 
 
 def run_tool(*command):

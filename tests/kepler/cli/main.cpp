@@ -15,8 +15,12 @@ namespace {
 
 void add_speed_options(CLI::App& command, SpeedOptions& options) {
   command.add_option("--model", options.model, "A GGUF file, which may be sparse")->required();
-  command.add_option("--rows", options.rows, "Generated rows, each another user's; 0 for none")
-      ->check(CLI::Range(0U, kernels::kMaxSpans));
+  CLI::Option* rows =
+      command.add_option("--rows", options.rows, "Generated rows, each another user's; 0 for none")
+          ->check(CLI::Range(0U, kernels::kMaxSpans));
+  command.add_option("--drafts", options.drafts, "Guesses after one user's row, with any MTP head")
+      ->check(CLI::Range(0U, kernels::kMaxDrafts))
+      ->excludes(rows);
   command.add_option("--chunk", options.chunk, "Prompt rows; 0 for none")
       ->check(CLI::Range(0, 2048));
   command.add_option("--depth", options.depth, "Earlier tokens")->check(CLI::Range(0, 1 << 18));

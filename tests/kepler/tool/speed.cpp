@@ -18,7 +18,8 @@ using kernels::RowKind;
 constexpr std::uint32_t kReplyTokens = 64;
 
 kernels::Program whole_program(const SpeedOptions& options) {
-  const arch::Model model(options.model);
+  arch::Model model(options.model);
+  if (options.drafts > 0 && model.own_head()) model = model.with_drafter(model.own_head());
   const arch::Facts& facts = model.facts();
   // Grids are sized for the context, so it is at least a usual one.
   const std::uint32_t context = std::max(options.depth + std::max(options.chunk, kReplyTokens + 1),
@@ -31,7 +32,8 @@ kernels::Program whole_program(const SpeedOptions& options) {
       .states = facts.recurrent ? kernels::kMaxSpans : 0,
       .context = context,
       .step_rows = std::max(options.chunk, 512U),
-      .step_outputs = kernels::kMaxSpans};
+      .step_outputs = kernels::kMaxSpans,
+      .journal_rows = std::min(facts.most_journal_rows, 3 * kernels::kMaxDecodeRows)};
   return model.stage({0, facts.layers}, 0, 1, capacity).program;
 }
 
@@ -42,15 +44,6 @@ double weight_bytes(const kernels::Program& program, std::uint32_t rows) {
     bytes += kernels::operation_work(program, operation, {&span, 1}).weight_bytes;
   }
   return bytes;
-}
-
-double table_seconds(const kernels::Program& program, RowKind kind, std::uint32_t rows,
-                     std::uint32_t position) {
-  const std::uint32_t span_rows = kind == RowKind::kPrefill ? rows : 1;
-  const std::vector spans(
-      rows / span_rows,
-      kernels::Span{.row_count = span_rows, .position = position, .output_count = 1});
-  return kernels::k80::step_seconds(program, kind, spans);
 }
 
 Json describe(const StepTime& step, std::uint32_t rows, double weights, const Parameters& die) {
@@ -137,19 +130,20 @@ void report_speed(const SpeedOptions& options) {
         die.clock_mhz, die.dram_gb_per_s, die.gap_us);
   }
   const auto add = [&](const std::string& name, RowKind kind, std::uint32_t rows,
-                       std::uint32_t position) {
+                       std::uint32_t position, std::uint32_t drafts) {
     if (rows == 0) return;
-    const StepTime step = timer.time(kind, rows, position);
+    const StepTime step = timer.time(kind, rows, position, drafts);
+    rows += drafts;
     Json described = describe(step, rows, weight_bytes(program, rows), die);
-    described["cost_table_seconds"] = table_seconds(program, kind, rows, position);
+    described["cost_table_seconds"] = step.table_seconds;
     report[name + "_tokens_per_s"] = described["tokens_per_s"];
     report[name] = described;
     if (options.json) return;
     print(name, described);
     print_profile(step, options.profiled_kernel);
   };
-  add("decode", RowKind::kDecode, options.rows, options.depth + kReplyTokens);
-  add("prefill", RowKind::kPrefill, options.chunk, options.depth);
+  add("decode", RowKind::kDecode, options.rows, options.depth + kReplyTokens, options.drafts);
+  add("prefill", RowKind::kPrefill, options.chunk, options.depth, 0);
   if (options.json) fmt::print("{}\n", report.dump(2));
 }
 

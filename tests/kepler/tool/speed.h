@@ -10,6 +10,7 @@ namespace diemux::kepler {
 struct SpeedOptions {
   std::string model;
   std::uint32_t rows = 1;     // Generated, each for another user. 0 leaves decode out.
+  std::uint32_t drafts = 0;   // Guesses after the first row, which an MTP head renews.
   std::uint32_t chunk = 512;  // 0 leaves prefill out.
   std::uint32_t depth = 0;
   std::string kv = "f16";

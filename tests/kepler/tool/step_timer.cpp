@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/ops/k80_times.h"
 #include "kernels/quant/rows.h"
 #include "tests/kepler/machine/error.h"
 
@@ -30,6 +31,13 @@ std::string signature_of(const Grid& grid) {
     words.insert(words.end(), {is_address ? 1 : argument[i], is_address ? 1 : high});
   }
   return grid.kernel.name + std::string(reinterpret_cast<char*>(words.data()), 4 * words.size());
+}
+
+double table_seconds(const Program& program, const StepControl& control) {
+  const double model_s = k80::step_seconds(program, control.kind, spans_of(control));
+  if (control.drafting.follows == 0) return model_s;
+  return model_s + k80::drafting_seconds(drafter_of(program), control.kind, spans_of(control),
+                                         control.drafting.passes);
 }
 
 }  // namespace
@@ -60,10 +68,13 @@ StepTimer::StepTimer(const Program& program, const Parameters& parameters)
 
 void StepTimer::fill_what_routes() {
   const Project* router = nullptr;
-  for (const Operation& operation : program_.operations) {
+  std::vector<Operation> operations = program_.operations;
+  std::ranges::copy(program_.drafter.operations, std::back_inserter(operations));
+  for (const Operation& operation : operations) {
     if (const auto* embed = std::get_if<Embed>(&operation)) {
       upload(embed->table, (program_.capacity.step_rows + kTileRows - 1) / kTileRows * kTileRows);
     }
+    if (const auto* join = std::get_if<Join>(&operation)) upload(join->embedding_norm, 1);
     if (const auto* project = std::get_if<Project>(&operation)) {
       // Every norm, since the launch that stands for the router's may be another's.
       if (project->norm != kNone) upload(project->norm, 1);
@@ -92,11 +103,12 @@ void StepTimer::upload(TensorId id, std::uint32_t rows) {
   }
 }
 
-void StepTimer::write_step(RowKind kind, std::uint32_t rows, std::uint32_t position) {
+void StepTimer::write_step(RowKind kind, std::uint32_t rows, std::uint32_t position,
+                           std::uint32_t drafts) {
   const Capacity& capacity = program_.capacity;
   const std::uint32_t span_rows = kind == RowKind::kPrefill ? rows : 1;
-  std::vector<std::uint32_t> tokens(rows);
-  for (std::uint32_t row = 0; row < rows; ++row) tokens[row] = row % shape_.vocabulary;
+  std::vector<std::uint32_t> tokens(rows + drafts);
+  for (std::uint32_t row = 0; row < tokens.size(); ++row) tokens[row] = row % shape_.vocabulary;
   std::vector<std::uint16_t> pages(capacity.kv_pages);
   std::iota(pages.begin(), pages.end(), 0);
   const std::size_t own_pages = capacity.kv_pages > 0 ? pages_for(capacity.context) : 0;
@@ -108,12 +120,26 @@ void StepTimer::write_step(RowKind kind, std::uint32_t rows, std::uint32_t posit
                      .pages = std::span(pages).subspan(row * own_pages, own_pages),
                      .output_count = 1});
   }
+  if (drafts > 0) {
+    SpanInput& run = spans.front();
+    run.tokens = tokens;
+    run.output_count = tokens.size();
+    run.follows = program_.has_drafter();
+    run.draft_passes = run.follows ? drafts : 0;
+    if (capacity.states > 0) {
+      run.journal = 1;
+      run.replayed = run.unsettled = drafts;
+    }
+  }
   StepWriter(rig_.shared, shape_).write(++step_number_, kind, spans);
 }
 
-StepTime StepTimer::time(RowKind kind, std::uint32_t rows, std::uint32_t position) {
-  write_step(kind, rows, position);
-  StepTime step;
+StepTime StepTimer::time(RowKind kind, std::uint32_t rows, std::uint32_t position,
+                         std::uint32_t drafts) {
+  write_step(kind, rows, position, drafts);
+  const StepReader reader(rig_.shared, shape_);
+  const StepControl& control = reader.control(step_number_);
+  StepTime step{.table_seconds = table_seconds(program_, control)};
   std::map<std::string, std::size_t> known;
   const Steering timing([&](Grid& grid) {
     const auto [place, is_new] = known.try_emplace(signature_of(grid), step.launches.size());
@@ -123,9 +149,9 @@ StepTime StepTimer::time(RowKind kind, std::uint32_t rows, std::uint32_t positio
     }
     ++step.launches[place->second].count;
   });
-  rig_.die->queue_step(rig_.lease, kind, rows);
+  rig_.die->queue_step(rig_.lease, form_of(control));
   rig_.die->wait(rig_.lease);
-  if (StepReader(rig_.shared, shape_).status(step_number_, 0) != StepStatus::kOk) {
+  if (reader.status(step_number_, 0) != StepStatus::kOk) {
     throw Error("the step failed, so its kernels did nothing");
   }
   return step;

@@ -27,6 +27,7 @@ struct StepTime {
   double seconds(double gap_s) const;
 
   std::vector<TimedLaunch> launches;  // In the order in which each first came.
+  double table_seconds = 0;           // What the table of costs says.
 };
 
 // The weights are zeros, which take the time of any others. Only what decides the choice of experts
@@ -35,13 +36,16 @@ class StepTimer {
  public:
   StepTimer(const kernels::Program& program, const Parameters& parameters);
 
-  // A prompt's rows are of one sequence, and each generated row is of another.
-  StepTime time(kernels::RowKind kind, std::uint32_t rows, std::uint32_t position);
+  // A prompt's rows are of one sequence, and each generated row is of another. `drafts` guesses
+  // follow the first generated row, in a reply whose last guesses were all right.
+  StepTime time(kernels::RowKind kind, std::uint32_t rows, std::uint32_t position,
+                std::uint32_t drafts);
 
  private:
   void fill_what_routes();
   void upload(kernels::TensorId id, std::uint32_t rows);
-  void write_step(kernels::RowKind kind, std::uint32_t rows, std::uint32_t position);
+  void write_step(kernels::RowKind kind, std::uint32_t rows, std::uint32_t position,
+                  std::uint32_t drafts);
 
   const kernels::Program& program_;
   const kernels::RingShape shape_;

@@ -98,7 +98,7 @@ class MatrixBench {
     std::vector<double> seconds;
     for (int run = 0; run < kRuns; ++run) {
       StepWriter(shared_, shape_).write(++steps_, kind, spans);
-      const std::vector<double> each = die_->profile_step(lease_, kind, rows);
+      const std::vector<double> each = die_->profile_step(lease_, {kind, rows});
       if (StepReader(shared_, shape_).status(steps_, 0) != StepStatus::kOk) {
         throw DieError("a step failed, so its time means nothing");
       }

@@ -104,7 +104,7 @@ struct Rig {
     writer.write(++number, kind, spans, commands);
   }
   StepStatus run(std::uint32_t stage) {
-    dies[stage]->queue_step(lease, kind, kCapacity.step_rows);
+    dies[stage]->queue_step(lease, {kind, kCapacity.step_rows});
     return reader.status(number, stage).value();
   }
   void step(std::initializer_list<SpanInput> spans,
@@ -239,7 +239,7 @@ TEST(CpuDie, ProfilingTimesEachOperationOfARealStep) {
   const Tokens tokens{1, 2, 3};
   Rig rig;
   rig.write({Sequence().next(tokens)});
-  const std::vector<double> seconds = rig.dies[0]->profile_step(rig.lease, rig.kind, 3);
+  const std::vector<double> seconds = rig.dies[0]->profile_step(rig.lease, {rig.kind, 3});
   EXPECT_EQ(seconds.size(), model().stage({0, 4}, 0, 1, kCapacity).labels.size());
   EXPECT_THAT(seconds, testing::Each(testing::Gt(0)));
   EXPECT_EQ(rig.logits(), Rig().feed({}, tokens));
@@ -275,10 +275,10 @@ TEST(CpuDie, EveryCallNeedsTheSlot) {
   EXPECT_THROW(die.load(lapsed, {}, nullptr, {}), SlotViolation);
   EXPECT_THROW(die.queue_upload(lapsed, {}), SlotViolation);
   EXPECT_THROW(die.queue_mark(lapsed, nullptr, 0), SlotViolation);
-  EXPECT_THROW(die.queue_step(lapsed, RowKind::kDecode, 1), SlotViolation);
+  EXPECT_THROW(die.queue_step(lapsed, {RowKind::kDecode, 1}), SlotViolation);
   EXPECT_THROW(die.wait(lapsed), SlotViolation);
   EXPECT_THROW(die.check(lapsed), SlotViolation);
-  EXPECT_THROW(die.profile_step(lapsed, RowKind::kDecode, 1), SlotViolation);
+  EXPECT_THROW(die.profile_step(lapsed, {RowKind::kDecode, 1}), SlotViolation);
   EXPECT_THROW(die.measure_ceilings(lapsed), SlotViolation);
   EXPECT_THROW(die.write_pattern(lapsed, 4, 0), SlotViolation);
   EXPECT_THROW(die.count_pattern_errors(lapsed, 0), SlotViolation);

@@ -67,7 +67,7 @@ TEST(Facts, OfTheTargetModelAreThePublishedOnes) {
   EXPECT_NEAR(facts.parameters, 34.66e9, 0.01e9);
   EXPECT_NEAR(facts.weight_bytes, 16.75e9, 0.02e9);
   EXPECT_NEAR(facts.per_token.weight_bytes, 1.68e9, 0.01e9);
-  EXPECT_NEAR(facts.per_token.flops - facts.head.flops, 4.99e9, 0.01e9);
+  EXPECT_NEAR(facts.per_token.flops - 2.0 * facts.width * facts.vocabulary, 4.99e9, 0.01e9);
   EXPECT_EQ(facts.flops_per_earlier_token, 163840U);
   EXPECT_EQ(facts.kv_values_per_token, 10240U);
 }

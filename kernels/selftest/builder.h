@@ -1,0 +1,160 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "kernels/selftest/scripts.h"
+
+namespace diemux::kernels::selftest {
+
+inline constexpr std::uint32_t kVocabulary = 77;
+inline constexpr float kEpsilon = 1e-5F;
+
+struct AttentionShape {
+  std::uint32_t heads, kv_heads, head_size, rotary_size, long_prompt;
+  bool is_gated_and_normed;
+};
+
+// Builds a stage whose results show in the logits.
+class Builder {
+ public:
+  explicit Builder(std::uint32_t width) : width_(width) {
+    stage_.program.buffer_widths = {width};
+    stage_.program.capacity = {.kv_type = KvType::kF32,
+                               .context = 3 * kPageTokens,
+                               .step_rows = kStepRows,
+                               .step_outputs = kStepRows};
+  }
+
+  Capacity& capacity() { return stage_.program.capacity; }
+
+  BufferId buffer(std::uint32_t width) {
+    stage_.program.buffer_widths.push_back(width);
+    return static_cast<BufferId>(stage_.program.buffer_widths.size() - 1);
+  }
+  TensorId matrix(QuantType type, std::uint32_t columns, std::uint32_t rows,
+                  std::uint32_t experts = 1) {
+    return tensor({TensorUse::kMatrix, type, columns, rows, experts},
+                  {0, 1 / std::sqrt(static_cast<float>(columns))});
+  }
+  TensorId vector(std::uint32_t length, Fill fill) {
+    return tensor({TensorUse::kVector, QuantType::kF32, length}, std::move(fill));
+  }
+  TensorId norm(std::uint32_t length) { return vector(length, {1, 0.2F}); }
+  void add(const Operation& operation) {
+    Program& program = stage_.program;
+    (program.drafter.residual == kNone ? program.operations : program.drafter.operations)
+        .push_back(operation);
+  }
+
+  void embed(QuantType type = QuantType::kF32, std::uint32_t vocabulary = kVocabulary) {
+    add(Embed{tensor({TensorUse::kMatrix, type, width_, vocabulary}, {})});
+  }
+  // From the residual into a new buffer.
+  Projection into(std::uint32_t rows, QuantType type = QuantType::kF32) {
+    return {matrix(type, width_, rows), buffer(rows)};
+  }
+  void project_normed(const std::vector<Projection>& projections) {
+    Project project{kResidual, norm(width_), kEpsilon};
+    for (const Projection& projection : projections) {
+      project.projections.at(project.count++) = projection;
+    }
+    add(project);
+  }
+  void project(BufferId input, const Projection& projection) {
+    add(Project{.input = input, .count = 1, .projections = {projection}});
+  }
+  // Replaces the residual, which would otherwise drown an error in the input.
+  void expose(BufferId input) {
+    project(input,
+            {matrix(QuantType::kF32, stage_.program.buffer_widths[input], width_), kResidual});
+  }
+  // A router, experts of `types` (gate, up, down), and a shared one if it has a width.
+  void mixture(std::uint32_t experts, std::uint32_t used, std::uint32_t hidden,
+               const std::array<QuantType, 3>& types, std::uint32_t shared_width = 0) {
+    std::vector<Projection> firsts{into(experts)};
+    if (shared_width > 0) {
+      firsts.insert(firsts.end(), {into(1), into(shared_width, types[0])});
+      firsts.push_back({matrix(types[0], width_, shared_width), firsts[2].output, Combine::kGate});
+    }
+    project_normed(firsts);
+    add(Experts{
+        firsts[0].output, norm(width_), kEpsilon, used, matrix(types[0], width_, hidden, experts),
+        matrix(types[1], width_, hidden, experts), matrix(types[2], hidden, width_, experts)});
+    if (shared_width == 0) return;
+    project(firsts[2].output, {matrix(types[2], shared_width, width_), kResidual, Combine::kAdd,
+                               kNone, firsts[1].output});
+  }
+  void attention(KvType type, const AttentionShape& shape) {
+    capacity().kv_type = type;
+    const std::uint32_t pages = pages_for(shape.long_prompt + kMostGeneratedRows);
+    capacity().kv_pages = pages * kSequences;
+    capacity().context = pages * kPageTokens;
+    const std::uint32_t gated = shape.is_gated_and_normed ? 1 : 0;
+    const Projection query = into(shape.heads * shape.head_size * (1 + gated));
+    const Projection key = into(shape.kv_heads * shape.head_size);
+    const Projection value = into(shape.kv_heads * shape.head_size);
+    project_normed({query, key, value});
+    Fill frequencies;
+    for (std::uint32_t i = 0; i < shape.rotary_size; i += 2) {
+      frequencies.values.push_back(
+          std::pow(1e4F, -static_cast<float>(i) / static_cast<float>(shape.rotary_size)));
+    }
+    const BufferId output = buffer(shape.heads * shape.head_size);
+    add(Attention{query.output, key.output, value.output, output, shape.heads, shape.kv_heads,
+                  shape.head_size, gated, gated ? norm(shape.head_size) : kNone,
+                  gated ? norm(shape.head_size) : kNone, kEpsilon,
+                  vector(shape.rotary_size / 2, frequencies), shape.rotary_size,
+                  gated ? RopePairs::kHalves : RopePairs::kAdjacent});
+    expose(output);
+  }
+  void delta_net(std::uint32_t head_size) {
+    constexpr std::uint32_t kKeyHeads = 2;
+    constexpr std::uint32_t kValueHeads = 6;
+    const std::uint32_t channels = (2 * kKeyHeads + kValueHeads) * head_size;
+    capacity().states = 2 * kSequences;
+    capacity().journal_rows = kJournalRows;
+    const Projection qkv = into(channels);
+    const Projection gate = into(kValueHeads * head_size);
+    const Projection alpha = into(kValueHeads);
+    const Projection beta = into(kValueHeads);
+    project_normed({qkv, gate, alpha, beta});
+    const BufferId output = buffer(kValueHeads * head_size);
+    add(DeltaNet{qkv.output, gate.output, alpha.output, beta.output, output, kKeyHeads, kValueHeads,
+                 head_size, vector(channels * kConvTaps, {0, 0.5F}),
+                 vector(kValueHeads, {.values = {-0.01F, -0.1F, -1, -3, -0.3F, -0.002F}}),
+                 vector(kValueHeads, {.values = {0, 1, -2, -9, 0.5F, 95}}), norm(head_size),
+                 kEpsilon});
+    expose(output);
+  }
+  // The operations from here on, after predict(), are a drafter's. Gives the model's residual.
+  BufferId begin_drafter(std::uint32_t width) {
+    Program& program = stage_.program;
+    program.drafter.residual = buffer(std::exchange(width_, width));
+    program.buffer_widths[kResidual] = width;
+    return program.drafter.residual;
+  }
+  Stage predict(QuantType type = QuantType::kF32, std::uint32_t vocabulary = kVocabulary) {
+    add(Predict{norm(width_), kEpsilon, matrix(type, width_, vocabulary)});
+    Stage finished = stage_;
+    if (Program& program = finished.program; program.has_drafter()) {
+      std::swap(program.buffer_widths[kResidual], program.buffer_widths[program.drafter.residual]);
+    }
+    return finished;
+  }
+  const Stage& stage() const { return stage_; }
+
+ private:
+  TensorId tensor(const Tensor& shape, Fill fill) {
+    stage_.program.tensors.push_back(shape);
+    stage_.fills.push_back(std::move(fill));
+    return static_cast<TensorId>(stage_.fills.size() - 1);
+  }
+
+  std::uint32_t width_;
+  Stage stage_;
+};
+
+}  // namespace diemux::kernels::selftest
