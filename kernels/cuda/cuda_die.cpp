@@ -7,6 +7,7 @@
 #include "kernels/cuda/step_graph.h"
 #include "kernels/cuda/vram.h"
 #include "kernels/ops/ring.h"
+#include "kernels/ops/rounding.h"
 
 namespace diemux::kernels::cuda {
 namespace {
@@ -64,7 +65,7 @@ class CudaDie final : public Die {
         static_cast<std::uint32_t>(row_bytes(tensor.type, tensor.columns)),
         tensor.columns / kUnitWeights, upload.row_count};
     context_.run(lease, {weight_kernel("repack", tensor.type),
-                         {blocks_for(args.units, kBlockWarps), blocks_for(args.rows, kTileRows)},
+                         {divide_up(args.units, kBlockWarps), divide_up(args.rows, kTileRows)},
                          kBlockThreads,
                          args});
   }
@@ -96,8 +97,7 @@ class CudaDie final : public Die {
   }
 
   std::vector<double> profile_step(const Lease& lease, const StepForm& form) override {
-    std::vector<double> seconds =
-        profile(lease, context_, loaded_program(lease), models_graph(form).bucket());
+    std::vector<double> seconds = models_graph(form).profile(lease, loaded_program(lease));
     queue_drafter(lease, form);
     context_.synchronize(lease);
     return seconds;
@@ -135,7 +135,7 @@ class CudaDie final : public Die {
     options_.graphs ? graph.launch(lease) : graph.launch_one_by_one(lease);
   }
 
-  void queue_drafter(const Lease& lease, const StepForm& form) const {
+  void queue_drafter(const Lease& lease, const StepForm& form) {
     if (!program_.has_drafter()) return;
     if (form.follows) launch(lease, graph_for(Phase::kFollow, form.kind, form.row_count));
     for (std::uint32_t pass = 0; pass < form.draft_passes; ++pass) {
@@ -144,13 +144,13 @@ class CudaDie final : public Die {
     launch(lease, graph_for(Phase::kSend, RowKind::kDecode, 1));
   }
 
-  const StepGraph& models_graph(const StepForm& form) const {
+  StepGraph& models_graph(const StepForm& form) {
     return graph_for(form.has_runs ? Phase::kModelWithRuns : Phase::kModel, form.kind,
                      form.row_count);
   }
 
-  const StepGraph& graph_for(Phase phase, RowKind kind, std::uint32_t row_count) const {
-    for (const StepGraph& graph : graphs_) {
+  StepGraph& graph_for(Phase phase, RowKind kind, std::uint32_t row_count) {
+    for (StepGraph& graph : graphs_) {
       if (graph.bucket().phase == phase && graph.serves(kind, row_count)) return graph;
     }
     throw DieError(fmt::format("no loaded program takes a step of {} rows", row_count));

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <string>
 
-#include "kernels/cuda/product_arguments.h"
+#include "kernels/cuda/chain_arguments.h"
 
 namespace diemux::kernels::cuda {
 
@@ -36,11 +36,7 @@ struct Launch {
   std::uint32_t threads;
   std::uint32_t shared_bytes = 0;
   std::size_t operation = 0;  // The one that a profile charges.
-  alignas(8) std::byte argument[sizeof(MatvecArgs)]{};
+  alignas(8) std::byte argument[sizeof(ChainArgs)]{};
 };
-
-constexpr std::uint32_t blocks_for(std::uint64_t items, std::uint32_t per_block) {
-  return static_cast<std::uint32_t>((items + per_block - 1) / per_block);
-}
 
 }  // namespace diemux::kernels::cuda

@@ -8,6 +8,7 @@
 #include "kernels/cuda/lower_decode.h"
 #include "kernels/cuda/lower_prefill.h"
 #include "kernels/cuda/packing.h"
+#include "kernels/ops/rounding.h"
 
 namespace diemux::kernels::cuda {
 namespace {
@@ -64,7 +65,7 @@ class Lowering {
     if (!is_decode() || only_stores ||
         (has_runs() && bucket_.max_rows > 1 && bucket_.phase != Phase::kPass)) {
       add({{"attention", "rotate_and_store", variant},
-           {blocks_for(attention.heads + 2 * attention.kv_heads, kBlockWarps), bucket_.max_rows},
+           {divide_up(attention.heads + 2 * attention.kv_heads, kBlockWarps), bucket_.max_rows},
            kBlockThreads,
            args});
     }
@@ -73,9 +74,9 @@ class Lowering {
       const std::uint32_t heads = block_heads(attention);
       const std::uint32_t splits = std::min(
           most_splits(heads),
-          blocks_for(program_.capacity.context, least_split_tiles(heads) * kDecodeTileKeys));
+          divide_up(program_.capacity.context, least_split_tiles(heads) * kDecodeTileKeys));
       add({{"attention", fmt::format("attend_decode{}x{}", heads, size), variant},
-           {attention.kv_heads * blocks_for(group, heads), splits, bucket_.max_rows},
+           {attention.kv_heads * divide_up(group, heads), splits, bucket_.max_rows},
            kBlockThreads,
            args});
       return;
@@ -99,7 +100,7 @@ class Lowering {
            args});
       return;
     }
-    const Grid vectors{blocks_for(2 * net.key_heads + net.value_heads, kBlockWarps),
+    const Grid vectors{divide_up(2 * net.key_heads + net.value_heads, kBlockWarps),
                        bucket_.max_rows};
     add({kernel("delta_convolve"), vectors, kBlockThreads, args});
     add({kernel("delta_scan"),
@@ -168,10 +169,9 @@ class Lowering {
   }
 
   void add_hand_off(const char* stem, bool is_predictions) {
-    const std::uint64_t words = std::uint64_t{bucket_.max_rows} * loaded_.ring.layout.width;
+    const std::uint32_t words = bucket_.max_rows * loaded_.ring.layout.width;
     const std::uint32_t blocks =
-        is_predictions ? 1
-                       : std::min(blocks_for(words, 4 * kBlockThreads), loaded_.multiprocessors);
+        is_predictions ? 1 : std::min(divide_up(words, 4 * kBlockThreads), loaded_.multiprocessors);
     auto* data = is_predictions ? loaded_.scratch<std::uint32_t>(kPredictions)
                                 : reinterpret_cast<std::uint32_t*>(loaded_.buffer(kResidual));
     add({{"step", stem},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/matvec_chain.h"
+#include "kernels/ops/rounding.h"
 
 namespace diemux::kernels::cuda {
 namespace {
@@ -15,19 +16,29 @@ bool have_one_type(const Product& a, const Product& b) {
   return a.matrix.type == b.matrix.type;
 }
 
-Launch several_rows(const Products& products, const ProductInput& input, std::uint32_t rows,
-                    MatvecRowsArgs args) {
+Launch several_rows(const LoadedProgram& loaded, const Products& products,
+                    const ProductInput& input, std::uint32_t rows, MatvecRowsArgs args) {
   args.input = input.rows;
   args.norm = input.norm;
   args.epsilon = input.epsilon;
   args.units = products[0].units();
   const std::uint32_t blocks = place(products, args.segments, [](const Product& each) {
-    return each.is_gated() ? each.tiles() : blocks_for(each.tiles(), 2);
+    return each.is_gated() ? each.tiles() : divide_up(each.tiles(), 2);
   });
-  return {weight_kernel("matvec" + std::to_string(rows), products[0].matrix.type),
-          {blocks},
+  // Rather than leave multiprocessors idle, smaller batches share the matrix through the L2 cache.
+  std::uint32_t batch = rows;
+  while (batch > 2 && blocks * (rows / batch) < loaded.multiprocessors) batch /= 2;
+  return {weight_kernel("matvec" + std::to_string(batch), products[0].matrix.type),
+          {blocks, rows / batch},
           kBlockThreads,
           args};
+}
+
+// `mixture` sums the experts with a block for each tile of the residual. Where that would leave
+// half of the multiprocessors idle, it is faster for each row to read its own experts.
+bool takes_rows_together(const LoadedProgram& loaded) {
+  return 2 * divide_up(loaded.program.buffer_widths[kResidual], kPackedRows) >
+         loaded.multiprocessors;
 }
 
 // How many of the first operations `chain` has taken.
@@ -46,15 +57,18 @@ std::size_t add_to(MatvecChain& chain, std::span<const Operation> operations) {
 
 LoweredProducts lower_decode(const LoadedProgram& loaded, std::uint32_t rows,
                              std::span<const Operation> operations) {
-  // Several rows go one by one through their experts, which they seldom share. The router and the
-  // shared expert go with them, being too small to repay launches of their own.
+  // Several rows chain their experts with the router and the shared expert, which are too small to
+  // repay launches of their own.
   const auto first_two = operations.first(std::min<std::size_t>(operations.size(), 2));
   const auto experts = std::ranges::find_if(
       first_two, [](const Operation& each) { return std::holds_alternative<Experts>(each); });
   if (rows == 1 || experts != first_two.end()) {
     const std::size_t most = rows == 1 ? operations.size() : experts - first_two.begin() + 1;
+    const std::uint32_t together = takes_rows_together(loaded) ? rows : 1;
     // One row's launches do not wait to read the step.
-    MatvecChain chain(loaded, {.row_count = rows == 1 ? nullptr : row_count_of(loaded)}, rows);
+    MatvecChain chain(
+        loaded, {.row_count = rows == 1 ? nullptr : row_count_of(loaded), .most_rows = together},
+        rows / together);
     std::size_t count = 0;
     for (std::size_t taken = 1; taken > 0 && count < most; count += taken) {
       taken = add_to(chain, operations.subspan(count));
@@ -64,7 +78,7 @@ LoweredProducts lower_decode(const LoadedProgram& loaded, std::uint32_t rows,
   const auto& project = std::get<Project>(operations[0]);
   LoweredProducts lowered{.operation_count = 1};
   for (const Products& products : group(join_gated(products_of(loaded, project)), have_one_type)) {
-    lowered.launches.push_back(several_rows(products, input_of(loaded, project), rows,
+    lowered.launches.push_back(several_rows(loaded, products, input_of(loaded, project), rows,
                                             {.row_count = row_count_of(loaded)}));
   }
   return lowered;
@@ -77,10 +91,11 @@ Launch lower_head(const LoadedProgram& loaded, Bucket bucket, const Predict& pre
   const std::uint32_t* count = &loaded.scratch<StepState>(kStep)->control.output_count;
   const auto* rows = loaded.scratch<std::uint32_t>(kOutputRows);
   if (bucket.kind == RowKind::kDecode && bucket.max_rows > 1) {
-    return several_rows({head}, input, bucket.max_rows, {.row_count = count, .input_rows = rows});
+    return several_rows(loaded, {head}, input, bucket.max_rows,
+                        {.row_count = count, .input_rows = rows});
   }
   // Each row may take the whole GPU, since most of them are not wanted.
-  MatvecChain one_row(loaded, {.row_count = count, .input_rows = rows}, 1);
+  MatvecChain one_row(loaded, {.row_count = count, .input_rows = rows, .most_rows = 1}, 1);
   one_row.add_link({head}, input);
   Launch launch = one_row.finish();
   launch.grid.y = std::min(bucket.max_rows, loaded.program.capacity.step_outputs);

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/products.h"
 #include "kernels/ops/k80_times.h"
+#include "kernels/ops/rounding.h"
 
 namespace diemux::kernels::cuda {
 namespace {
@@ -25,7 +26,8 @@ bool can_share_matmul(const Product& a, const Product& b) {
 }
 
 static_assert(k80::kPromptBlockRows == kMatmulThreads &&
-              k80::kPromptTiles.back().rows == kMatmulMostRows);
+              k80::kPromptTiles.back().rows == kMatmulMostRows &&
+              k80::kExpertBatchRows == kExpertBatchRows);
 
 // Every tile gives the same bits, so the choice may depend on the GPU.
 Launch matmul(const LoadedProgram& loaded, std::uint32_t rows, const Products& products,
@@ -39,11 +41,11 @@ Launch matmul(const LoadedProgram& loaded, std::uint32_t rows, const Products& p
     args.branches[1] = input != normed ? normed : work + branch_floats(rows, products[0].matrix);
   }
   const std::uint32_t items = place(products, args.segments, [](const Product& each) {
-    return blocks_for(each.matrix.rows, kMatmulThreads / (each.is_gated() ? 2 : 1));
+    return divide_up(each.matrix.rows, kMatmulThreads / (each.is_gated() ? 2 : 1));
   });
   const std::uint32_t tile_rows = k80::fastest_tile(rows, items, loaded.multiprocessors).rows;
   return {weight_kernel("matmul" + std::to_string(tile_rows), products[0].matrix.type),
-          {blocks_for(rows, tile_rows), items},
+          {divide_up(rows, tile_rows), items},
           kMatmulThreads,
           args};
 }
@@ -53,7 +55,7 @@ Launch expert_product(const Product& product, const RouteArgs& route, const floa
                       std::uint32_t choices_per_input) {
   const std::uint32_t block_tiles = kExpertProductWarps * (product.is_gated() ? 2 : 4);
   return {weight_kernel("expert_product", product.matrix.type),
-          {route.batch_count, blocks_for(product.tiles(), block_tiles)},
+          {route.batch_count, divide_up(product.tiles(), block_tiles)},
           kExpertProductWarps * kWarpLanes,
           ExpertProductArgs{product.segment, input, route.batches, route.sorted_choices,
                             matrix_bytes(product.matrix), product.units(), choices_per_input}};
@@ -83,7 +85,7 @@ std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t row
   std::vector<Launch> launches{{{"experts", "choose"}, {rows}, kBlockThreads, route},
                                {{"experts", "group_by_expert"},
                                 {},
-                                blocks_for(choice.experts, kWarpLanes) * kWarpLanes,
+                                divide_up(choice.experts, kWarpLanes) * kWarpLanes,
                                 route}};
 
   float* residual = loaded.buffer(kResidual);
@@ -97,7 +99,7 @@ std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t row
   launches.push_back(expert_product(product(loaded, experts.down, outputs, Epilogue::kStore), route,
                                     loaded.scratch<float>(kWork), 1));
   launches.push_back({{"experts", "sum_experts"},
-                      {blocks_for(width, kBlockThreads), rows},
+                      {divide_up(width, kBlockThreads), rows},
                       kBlockThreads,
                       SumExpertsArgs{route.step, choice, outputs, residual, width}});
   return launches;

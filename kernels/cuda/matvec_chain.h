@@ -1,7 +1,7 @@
 #pragma once
 
-// Builds a launch of the `matvec` kernel: a chain of links, each of which waits for the one before.
-// No bit of a result depends on how the work is shared out here.
+// Builds a launch of the `matvec` kernel, or for several rows of `mixture`: a chain of links, each
+// of which waits for the one before. No bit of a result depends on how the work is shared out here.
 
 #include "kernels/cuda/products.h"
 
@@ -9,9 +9,9 @@ namespace diemux::kernels::cuda {
 
 class MatvecChain {
  public:
-  // `args` says which rows there are. `rows` of them run side by side.
-  MatvecChain(const LoadedProgram& loaded, const MatvecArgs& args, std::uint32_t rows)
-      : loaded_(loaded), args_(args), rows_(rows) {}
+  // `args` says which rows there are. `copies` of the chain run side by side, each for one row.
+  MatvecChain(const LoadedProgram& loaded, const ChainArgs& args, std::uint32_t copies)
+      : loaded_(loaded), args_(args), copies_(copies) {}
 
   // These two add nothing, and give false, if the launch has no room.
   bool add(const Project& project);
@@ -25,13 +25,14 @@ class MatvecChain {
 
  private:
   void add_part(const Product& product, const ProductInput& input, PartRole role);
+  bool has_one_row() const { return args_.most_rows == 1; }
   Launch launch_of(std::uint32_t blocks) const;
 
   const LoadedProgram& loaded_;
-  MatvecArgs args_;
-  std::uint32_t rows_;
+  ChainArgs args_;
+  std::uint32_t copies_;
   std::uint32_t part_count_ = 0;
-  std::uint32_t shared_bytes_ = sizeof(MatvecMemory) + sizeof(ChoiceMemory);
+  std::uint32_t work_bytes_ = sizeof(ChoiceMemory);  // After the kernel's own shared memory.
 };
 
 }  // namespace diemux::kernels::cuda

@@ -7,6 +7,7 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/packing.h"
 #include "kernels/ops/ring.h"
+#include "kernels/ops/rounding.h"
 
 namespace diemux::kernels::cuda {
 namespace {
@@ -95,12 +96,12 @@ std::uint64_t tile_bytes(const Tensor& matrix) {
 }
 
 std::uint64_t matrix_bytes(const Tensor& matrix) {
-  return blocks_for(matrix.rows, kTileRows) * tile_bytes(matrix);
+  return divide_up(matrix.rows, kTileRows) * tile_bytes(matrix);
 }
 
 std::uint64_t branch_floats(std::uint32_t rows, const Tensor& matrix) {
-  return std::uint64_t{blocks_for(rows, kMatmulMostRows)} * kMatmulMostRows *
-         blocks_for(matrix.rows, kMatmulThreads) * kMatmulThreads;
+  return std::uint64_t{divide_up(rows, kMatmulMostRows)} * kMatmulMostRows *
+         divide_up(matrix.rows, kMatmulThreads) * kMatmulThreads;
 }
 
 std::uint32_t kv_plane_bytes(const Attention& attention, KvType type) {
@@ -172,7 +173,7 @@ Pieces piece_sizes(const Program& program) {
     needs.need(kPredictions, capacity.step_outputs + kMaxDrafts, sizeof(Prediction));
   }
   needs.need(kStep, 1, offsetof(StepState, control) + max_control_bytes(capacity));
-  needs.need(kProgress, kMaxSpans, sizeof(Progress));
+  needs.need(kProgress, kMaxDecodeRows, sizeof(Progress));
   needs.need(kRows, capacity.step_rows, sizeof(Row));
   needs.need(kOutputRows, capacity.step_outputs);
   needs.need(kPoolTable, std::ranges::count_if(sizes.pools, std::identity()), sizeof(Pool));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/cuda/lower.h"
+#include "kernels/ops/rounding.h"
 
 namespace diemux::kernels::cuda {
 
@@ -21,7 +22,7 @@ struct Product {
   Segment segment;
 
   std::uint32_t units() const { return matrix.columns / kUnitWeights; }
-  std::uint32_t tiles() const { return blocks_for(matrix.rows, kPackedRows); }
+  std::uint32_t tiles() const { return divide_up(matrix.rows, kPackedRows); }
   bool is_gated() const { return segment.gated_tiles != nullptr; }
 };
 using Products = std::vector<Product>;

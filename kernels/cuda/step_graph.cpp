@@ -2,20 +2,23 @@
 
 namespace diemux::kernels::cuda {
 
+StepGraph::Resolved::Resolved(const Lease& lease, Context& context, std::vector<Launch> lowered)
+    : launches(std::move(lowered)), arguments(launches.size()) {
+  for (std::size_t i = 0; i < launches.size(); ++i) {
+    kernels.push_back(context.resolve(lease, launches[i], arguments[i]));
+  }
+}
+
 StepGraph::StepGraph(const Lease& lease, Context& context, const LoadedProgram& loaded,
                      Bucket bucket)
     : context_(context),
       bucket_(bucket),
-      launches_(lower(loaded, bucket, Merging::kAcrossOperations)),
-      arguments_(launches_.size()) {
-  for (std::size_t i = 0; i < launches_.size(); ++i) {
-    kernels_.push_back(context.resolve(lease, launches_[i], arguments_[i]));
-  }
+      merged_(lease, context, lower(loaded, bucket, Merging::kAcrossOperations)) {
   const Driver& driver = context.driver;
   CUgraph chain = nullptr;
   driver.cuGraphCreate(lease, &chain, 0);
   CUgraphNode last = nullptr;
-  for (const CUDA_KERNEL_NODE_PARAMS& kernel : kernels_) {
+  for (const CUDA_KERNEL_NODE_PARAMS& kernel : merged_.kernels) {
     CUgraphNode before = last;
     driver.cuGraphAddKernelNode(lease, &last, chain, before != nullptr ? &before : nullptr,
                                 before != nullptr ? 1 : 0, &kernel);
@@ -31,30 +34,25 @@ void StepGraph::launch(const Lease& lease) const {
 }
 
 void StepGraph::launch_one_by_one(const Lease& lease) const {
-  for (const CUDA_KERNEL_NODE_PARAMS& kernel : kernels_) context_.run(lease, kernel);
+  for (const CUDA_KERNEL_NODE_PARAMS& kernel : merged_.kernels) context_.run(lease, kernel);
+}
+
+std::vector<double> StepGraph::profile(const Lease& lease, const LoadedProgram& loaded) {
+  if (!by_operation_) {
+    by_operation_.emplace(lease, context_, lower(loaded, bucket_, Merging::kWithinOperations));
+  }
+  Stopwatch stopwatch(context_);
+  std::size_t marks = 0;
+  for (std::size_t i = 0; i < by_operation_->launches.size(); ++i) {
+    for (; marks <= by_operation_->launches[i].operation; ++marks) stopwatch.mark(lease);
+    context_.run(lease, by_operation_->kernels[i]);
+  }
+  stopwatch.mark(lease);
+  return stopwatch.laps(lease);
 }
 
 void StepGraph::destroy(const Lease& lease) {
   context_.driver.cuGraphExecDestroy(lease, graph_);
-}
-
-std::vector<double> profile(const Lease& lease, Context& context, const LoadedProgram& loaded,
-                            Bucket bucket) {
-  const std::vector<Launch> launches = lower(loaded, bucket, Merging::kWithinOperations);
-  std::vector<void*> arguments(launches.size());
-  std::vector<CUDA_KERNEL_NODE_PARAMS> kernels;
-  kernels.reserve(launches.size());
-  for (std::size_t i = 0; i < launches.size(); ++i) {
-    kernels.push_back(context.resolve(lease, launches[i], arguments[i]));
-  }
-  Stopwatch stopwatch(context);
-  std::size_t marks = 0;
-  for (std::size_t i = 0; i < launches.size(); ++i) {
-    for (; marks <= launches[i].operation; ++marks) stopwatch.mark(lease);
-    context.run(lease, kernels[i]);
-  }
-  stopwatch.mark(lease);
-  return stopwatch.laps(lease);
 }
 
 }  // namespace diemux::kernels::cuda

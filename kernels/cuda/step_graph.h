@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kernels/cuda/context.h"
@@ -11,8 +12,6 @@ namespace diemux::kernels::cuda {
 class StepGraph {
  public:
   StepGraph(const Lease& lease, Context& context, const LoadedProgram& loaded, Bucket bucket);
-  // Moving keeps the vectors' storage, into which the kernels point; copying would not.
-  StepGraph(StepGraph&&) = default;
 
   bool serves(RowKind kind, std::uint32_t row_count) const {
     return kind == bucket_.kind && row_count <= bucket_.max_rows;
@@ -22,19 +21,27 @@ class StepGraph {
 
   void launch(const Lease& lease) const;
   void launch_one_by_one(const Lease& lease) const;
+  // Runs a step and waits. Gives the seconds of each of the program's operations.
+  std::vector<double> profile(const Lease& lease, const LoadedProgram& loaded);
   void destroy(const Lease& lease);
 
  private:
-  const Context& context_;
+  // Launches, as the driver takes them.
+  struct Resolved {
+    Resolved(const Lease& lease, Context& context, std::vector<Launch> lowered);
+    // Moving keeps the vectors' storage, into which the kernels point; copying would not.
+    Resolved(Resolved&&) = default;
+
+    std::vector<Launch> launches;
+    std::vector<void*> arguments;
+    std::vector<CUDA_KERNEL_NODE_PARAMS> kernels;
+  };
+
+  Context& context_;
   Bucket bucket_;
-  std::vector<Launch> launches_;
-  std::vector<void*> arguments_;
-  std::vector<CUDA_KERNEL_NODE_PARAMS> kernels_;
+  Resolved merged_;
+  std::optional<Resolved> by_operation_;  // Made by the first profile.
   CUgraphExec graph_ = nullptr;
 };
-
-// Runs a step and waits. Gives the seconds of each of the program's operations.
-std::vector<double> profile(const Lease& lease, Context& context, const LoadedProgram& loaded,
-                            Bucket bucket);
 
 }  // namespace diemux::kernels::cuda

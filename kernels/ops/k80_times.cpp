@@ -10,11 +10,12 @@ namespace diemux::kernels::k80 {
 namespace {
 
 // What comes on top of the bytes or the arithmetic, with any gap before the kernel.
-constexpr double kStepS = 60e-6;     // Its control, its embedding and its mark.
-constexpr double kLinkS = 8e-6;      // A product of one generated row, in a chain.
-constexpr double kKernelS = 13e-6;   // Any other kernel.
-constexpr double kChoiceS = 16e-6;   // Of a generated row's experts.
-constexpr double kCombineS = 25e-6;  // Of attention's splits, where heads share their keys.
+constexpr double kStepS = 60e-6;        // Its control, its embedding and its mark.
+constexpr double kLinkS = 8e-6;         // A product of one generated row, in a chain.
+constexpr double kKernelS = 13e-6;      // Any other kernel.
+constexpr double kChoiceS = 16e-6;      // Of a generated row's experts.
+constexpr double kMixtureRowS = 20e-6;  // For each of several rows, in their experts' chain.
+constexpr double kCombineS = 25e-6;     // Of attention's splits, where heads share their keys.
 constexpr double kSampleSPerToken = 0.17e-9;
 
 // The loop that multiplies weights without expanding them, in instructions for each weight.
@@ -22,7 +23,6 @@ constexpr double kUnpackInstructions = 1.9;
 constexpr double kTableInstructions = 1.8;  // More, for types that look their levels up.
 constexpr double kRowInstructions = 1.17;
 constexpr double kInstructionsPerS = 1.5e12;
-constexpr double kExpertBatchRows = 4;
 
 constexpr double kDecodeAttentionFlopsPerS = 1.7e12;
 // For heads of up to 128 dimensions, and of more.
@@ -123,7 +123,7 @@ class SecondsOf {
                             : batches * loop_seconds(matrix, kExpertBatchRows);
     }
     seconds = std::max(seconds, read_seconds(work_.bytes()));
-    if (is_decode_) return seconds + kChoiceS + kLinkS * rows_;
+    if (is_decode_) return seconds + kChoiceS + (rows_ == 1 ? kLinkS : kMixtureRowS * rows_);
     return seconds + 5 * kKernelS + passes_over_rows(4 + experts.used);
   }
 

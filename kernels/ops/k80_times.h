@@ -26,6 +26,8 @@ struct PromptTile {
   double share_of_top_rate;
 };
 inline constexpr std::array<PromptTile, 3> kPromptTiles{{{16, 0.56}, {64, 0.89}, {128, 1}}};
+// An expert takes its prompt rows this many at a time.
+inline constexpr std::uint32_t kExpertBatchRows = 4;
 
 // For `rows` prompt rows and `row_blocks` blocks of weight rows. A larger tile computes faster, but
 // may leave multiprocessors idle.

@@ -71,6 +71,10 @@ DEVICE u32 block_z() {
 DEVICE u32 blocks_x() {
   return __nvvm_read_ptx_sreg_nctaid_x();
 }
+// The warp's place in its multiprocessor. It is only a hint.
+DEVICE u32 warp_seat() {
+  return __nvvm_read_ptx_sreg_warpid();
+}
 
 extern __attribute__((shared, aligned(16))) float dynamic_shared_floats[];
 DEVICE float* dynamic_shared() {

@@ -6,6 +6,8 @@
 // of the row's experts, and its octets take every fourth unit of that. A warp stages its own
 // activations, and keeps them for all of its tiles if they fit.
 
+#include "kernels/cuda/device/chain.cuh"
+#include "kernels/cuda/device/chain_results.cuh"
 #include "kernels/cuda/device/unit_product.cuh"
 
 namespace diemux::kernels::cuda {
@@ -14,36 +16,39 @@ DEVICE MatvecMemory& matvec_memory() {
   return view<MatvecMemory>(dynamic_shared());
 }
 
-// What a tile's row comes to, from the warps' totals.
-DEVICE float finish_row(const MatvecPart& part, const float* totals, u32 row, float previous) {
-  const Segment& segment = part.segment;
-  if (part.role == PartRole::kSumsExperts) {
-    const float addend = part.addend != nullptr ? part.addend[block_y() * segment.rows + row] : 0;
-    float sums[kSlices] = {};
-    UNROLL_BY(4)
-    for (u32 term = 0; term < part.expert_terms; ++term) {
-      add_to_slice(sums, matvec_memory().passes[term].expert_slice, totals[term * kPackedRows]);
-    }
-    return (previous + sum_slices(sums)) + addend;
-  }
-  const float scale = part.norm == nullptr ? 1
-                                           : inverse_rms(sum_slices(matvec_memory().squares),
-                                                         part.units * kUnitWeights, part.epsilon);
-  const float result =
-      finish_output(segment, block_y(), row, previous, sum_slices(totals, kPackedRows) * scale);
-  if (segment.gated_tiles == nullptr) return result;
-  return silu(result) * (sum_slices(totals + kSlices * kPackedRows, kPackedRows) * scale);
+DEVICE float finish_row(const ChainPart& part, const float* totals, u32 row, float previous) {
+  if (part.role != PartRole::kSumsExperts)
+    return product_result(part, totals, matvec_memory().squares, block_y(), row, previous);
+  const auto slice_of_term = [](u32 term) { return matvec_memory().passes[term].expert_slice; };
+  return experts_result(part, totals, slice_of_term, previous, addend_of(part, block_y(), row));
 }
 
 DEVICE u32 term_of(u32 pass) {
   return pass * kSlices + slice_of_warp();
 }
 
-DEVICE const u8* weights_of(u32 pass, u32 tile) {
-  const MatvecPart& part = matvec_memory().part;
-  const bool is_partner = pass == 1 && part.segment.gated_tiles != nullptr;
-  tile += matvec_memory().passes[term_of(pass)].tiles_before;
+DEVICE const u8* weights_of(u32 term, u32 tile) {
+  const ChainPart& part = chain_memory().part;
+  const bool is_partner = term >= kSlices && part.segment.gated_tiles != nullptr;
+  tile += matvec_memory().passes[term].tiles_before;
   return (is_partner ? part.segment.gated_tiles : part.segment.tiles) + u64{tile} * part.tile_bytes;
+}
+
+// By a warp: the first of the weights that go into a tile's term.
+DEVICE void prefetch_weights(u32 term, u32 tile) {
+  const ChainPart& part = chain_memory().part;
+  const MatvecPass& pass = matvec_memory().passes[term];
+  const u32 bytes =
+      smaller((pass.end_unit - pass.first_unit) * part.record_bytes, part.prefetch_bytes);
+  const u32 own = lane_index() * kSectorBytes;
+  const u8* weights = weights_of(term, tile);
+  if (own < smaller(part.block_scales_bytes, bytes)) {
+    prefetch(weights + (part.units * part.record_bytes +
+                        pass.first_unit / kBlockUnits * part.block_scales_bytes + own));
+  }
+  weights += pass.first_unit * part.record_bytes;
+  UNROLL_BY(1)
+  for (u32 at = own; at < bytes; at += kWarpLanes * kSectorBytes) prefetch(weights + at);
 }
 
 template <typename Format>
@@ -51,19 +56,20 @@ class Matvec {
  public:
   DEVICE void run() const {
     fill_table<Format>(table());
-    u32 tile = matvec_memory().first_tile;
+    u32 tile = chain_memory().first_tile;
     for (bool is_first = true;;) {
       // Warp 0 finishes the tile, one row a lane.
       const u32 row = tile * kPackedRows + thread_index();
       const bool finishes = thread_index() < part().ticket_rows && row < part().segment.rows;
-      const float previous =
-          finishes && part().segment.epilogue != Epilogue::kStore ? part().segment.output[row] : 0;
+      const float previous = finishes && part().segment.epilogue != Epilogue::kStore
+                                 ? load_fresh(part().segment.output + row)
+                                 : 0;
       float first_total = 0;
       float last_total = 0;
       UNROLL_BY(1)
       for (u32 pass = 0; pass < part().passes; ++pass, is_first = false) {
         last_total =
-            fused(multiply_tile(weights_of(pass, tile), pass, is_first),
+            fused(multiply_tile(weights_of(term_of(pass), tile), pass, is_first),
                   Packed<Format>::total_scale() * matvec_memory().passes[term_of(pass)].weight, 0);
         if (pass == 0) first_total = last_total;
       }
@@ -74,7 +80,7 @@ class Matvec {
       sync_block();  // Warp 0 may have been reading the last tile's totals.
       own[0] = first_total;
       own[kSlices * kPackedRows] = last_total;
-      sync_block();  // After the last of these, warp 0 may replace the part.
+      sync_block();
       if (finishes)
         part().segment.output[row] = finish_row(part(), totals() + lane_index(), row, previous);
       if (!goes_on) return;
@@ -85,7 +91,7 @@ class Matvec {
   static constexpr u32 kBurstUnits = 16;
   using Product = UnitProduct<Format>;
 
-  DEVICE static const MatvecPart& part() { return matvec_memory().part; }
+  DEVICE static const ChainPart& part() { return chain_memory().part; }
   DEVICE static u32* table() { return reinterpret_cast<u32*>(&matvec_memory() + 1); }
   DEVICE static float* panel_of(u32 warp) {
     return reinterpret_cast<float*>(table() + Format::kTableWords) +
@@ -111,7 +117,7 @@ class Matvec {
     for (u32 n = 0; n < kBurstUnits / kGroupUnits; ++n) {
       const bool exists = n * kWarpLanes + lane_index() < quads;
       weights[n] = Float4{1, 1, 1, 1};
-      if (exists) x[n] = input[n * kWarpLanes];
+      if (exists) x[n] = load_fresh(input + n * kWarpLanes);
       if (exists && norm != nullptr) weights[n] = (norm + at)[n * kWarpLanes];
     }
     const Float4 scales = quad_scales<Format>();
@@ -124,7 +130,7 @@ class Matvec {
     return squares;
   }
 
-  // The warp's total for row first_lane_row() + octet_index().
+  // The warp's total, as sum_octets() gives it.
   DEVICE float multiply_tile(const u8* tile, u32 pass, bool is_first) const {
     const bool stages =
         is_first || end_unit_ - first_unit_ > part().panel_units || part().expert_terms > kSlices;
@@ -155,8 +161,7 @@ class Matvec {
       squares = warp_reduce(squares);
       if (lane_index() == 0) matvec_memory().squares[slice_of_warp()] = squares;
     }
-    return exchange_sum(exchange_sum(totals[0][0], totals[0][1], 8),
-                        exchange_sum(totals[0][2], totals[0][3], 8), 16);
+    return sum_octets(totals[0]);
   }
 
   const u32 first_unit_ = matvec_memory().passes[slice_of_warp()].first_unit;

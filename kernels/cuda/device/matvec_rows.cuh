@@ -17,10 +17,10 @@ class MatvecRows {
 
   DEVICE void run() const {
     const u32 row_count = load_constant(args_.row_count);
-    if (row_count == 0) return;
+    if (first_row() >= row_count) return;
     if (thread_index() < Batch) {
       // A batch with rows to spare repeats its last one.
-      const u32 row = smaller(thread_index(), row_count - 1);
+      const u32 row = smaller(first_row() + thread_index(), row_count - 1);
       shared().starts[thread_index()] =
           (args_.input_rows != nullptr ? args_.input_rows[row] : row) * args_.units * kOctetLanes;
     }
@@ -28,7 +28,7 @@ class MatvecRows {
       shared().slice_starts[thread_index()] = slice_start(args_.units, thread_index());
     if (thread_index() < kOctetLanes) shared().scales[thread_index()] = quad_scales<Format>();
     if (thread_index() == 0) {
-      shared().row_count = row_count;
+      shared().row_count = kTakesAllRows ? row_count : smaller(row_count - first_row(), Batch);
       shared().segment = segment_of(args_.segments, block_x());
       shared().item = block_x() - segment().first_block;
     }
@@ -41,6 +41,7 @@ class MatvecRows {
 
  private:
   using Product = UnitProduct<Format>;
+  static constexpr bool kTakesAllRows = Batch == kMaxDecodeRows;  // Or grid.y counts batches.
   static constexpr u32 kLoads = Batch / 2;  // An octet stages every second row of its unit.
 
   struct Shared {
@@ -61,6 +62,7 @@ class MatvecRows {
   }
 
   DEVICE const Segment& segment() const { return args_.segments[shared().segment]; }
+  DEVICE static u32 first_row() { return kTakesAllRows ? 0 : block_y() * Batch; }
   DEVICE static u32 half() { return octet_index() / 2; }
   DEVICE static u32 unit_in_pair() { return octet_index() % 2; }
   DEVICE bool is_gated() const { return segment().gated_tiles != nullptr; }
@@ -140,7 +142,7 @@ class MatvecRows {
                             ? inverse_rms(sum_slices(shared().squares[b]),
                                           args_.units * kUnitWeights, args_.epsilon)
                             : 1;
-    float* output = segment().output + u64{b} * segment().rows;
+    float* output = segment().output + u64{first_row() + b} * segment().rows;
     float results[2];
     UNROLL
     for (u32 h = 0; h < 2; ++h) {
@@ -149,8 +151,9 @@ class MatvecRows {
           sum_slices(&shared().totals[0][b][h][lane_index()], Batch * 2 * kPackedRows) * scale;
       if (row >= segment().rows) break;
       const float previous = segment().epilogue != Epilogue::kStore ? output[row] : 0;
-      results[h] = h == 1 && is_gated() ? silu(results[0]) * value
-                                        : finish_output(segment(), b, row, previous, value);
+      results[h] = h == 1 && is_gated()
+                       ? silu(results[0]) * value
+                       : finish_output(segment(), first_row() + b, row, previous, value);
     }
     UNROLL
     for (u32 h = 0; h < 2; ++h) {

@@ -22,6 +22,12 @@ DEVICE u32 rank_among(const u32* keys, u32 first, u32 end, u32 stride, u32 place
   return ranks[0] + ranks[1] + ranks[2] + ranks[3];
 }
 
+// For a choice that was made in this launch.
+DEVICE Choice load_choice(const ChoiceArgs& args, u32 index) {
+  const Choice& choice = args.choices[index];
+  return {load_fresh(&choice.expert), load_fresh(&choice.slice), load_fresh(&choice.weight)};
+}
+
 // The work of one block. The best of each 32 experts go on to a final. The choices are written in
 // the order of the experts' numbers, which is that of their sum.
 DEVICE void choose_experts(const ChoiceArgs& args, u32 row, ChoiceMemory& memory) {

@@ -31,7 +31,8 @@ DEVICE float apply_epilogue(Epilogue epilogue, float previous, float value) {
 DEVICE float finish_output(const Segment& segment, u32 input_row, u32 row, float previous,
                            float value) {
   if (segment.bias != nullptr) value += segment.bias[row];
-  if (segment.sigmoid_scale != nullptr) value *= sigmoid(segment.sigmoid_scale[input_row]);
+  if (segment.sigmoid_scale != nullptr)
+    value *= sigmoid(load_fresh(segment.sigmoid_scale + input_row));
   return apply_epilogue(segment.epilogue, previous, value);
 }
 

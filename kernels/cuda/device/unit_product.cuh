@@ -13,6 +13,7 @@ namespace diemux::kernels::cuda {
 
 inline constexpr u32 kLaneRows = 4;
 inline constexpr u32 kOctetLanes = 8;
+inline constexpr u32 kQuarterWeights = kUnitWeights / 4;
 
 DEVICE u32 octet_index() {
   return lane_index() / kOctetLanes;
@@ -56,6 +57,8 @@ class LaneScales {
 template <typename Format>
 class UnitProduct {
  public:
+  static constexpr bool kIsWide = Format::kWords > 8;
+
   DEVICE UnitProduct(u32 units, u32 lane_row) : units_(units), lane_row_(lane_row) {}
 
   DEVICE void load(const u8* tile, u32 unit) {
@@ -65,6 +68,29 @@ class UnitProduct {
                       (Layout::kUnitScalesAt - (4 - Format::kUnitScaleBytes) * lane_row_));
     block_scales_.load(
         tile + (Layout::block_scales_at(units_, unit) + Format::kBlockScaleBytes * lane_row_));
+  }
+
+  // Keeps the compiler from unpacking a unit only once for several calls of multiply(), which
+  // would take a register for each weight.
+  DEVICE void forget_unpacking() {
+    UNROLL
+    for (u32 i = 0; i < kLaneRows * kWindow; ++i) {
+      window_[i / kLaneRows][i % kLaneRows] = unhoisted(window_[i / kLaneRows][i % kLaneRows]);
+    }
+  }
+
+  // A unit of floats does not fit in registers. load() brings its first quarter, and this the next.
+  DEVICE void load_quarter() {
+    words_at_ += 4 * kPackedRows * kWindow;
+    load_window();
+  }
+
+  // As multiply(), for that quarter.
+  template <u32 Stride, u32 Batch>
+  DEVICE void multiply_quarter(const float* staged, float (&totals)[Batch][kLaneRows]) const {
+    u32 words[kLaneRows][kWindow];
+    spread_window(words);
+    add_quarter<Stride>(words, staged, totals);
   }
 
   // Adds the unit times each staged row, `Stride` floats apart.
@@ -79,7 +105,6 @@ class UnitProduct {
 
  private:
   using Layout = Packed<Format>;
-  static constexpr bool kIsWide = Format::kWords > 8;
   static constexpr int kWindow = kIsWide ? Format::kWords / 4 : Format::kWords;
   static constexpr int kPartWeights = kUnitWeights / Format::kParts;
 
@@ -133,28 +158,34 @@ class UnitProduct {
     }
   }
 
-  // A unit of floats does not fit in registers, and needs no scales.
+  // Floats need no scales.
+  template <u32 Stride, u32 Batch>
+  DEVICE static void add_quarter(const u32 (&words)[kLaneRows][kWindow], const float* staged,
+                                 float (&totals)[Batch][kLaneRows]) {
+    UNROLL
+    for (u32 i = 0; i < kQuarterWeights * kLaneRows; ++i) {
+      const u32 column = i / kLaneRows;
+      const float term = Format::term(words[i % kLaneRows], static_cast<int>(column), nullptr);
+      UNROLL
+      for (u32 b = 0; b < Batch; ++b) {
+        const Float4 inputs = view<Float4>(staged + b * Stride + column / 4 * 4);
+        float& total = totals[b][i % kLaneRows];
+        total = fused(term, inputs[column % 4], total);
+      }
+    }
+  }
+
   template <u32 Stride, u32 Batch>
   DEVICE void multiply_by_quarters(const float* staged, float (&totals)[Batch][kLaneRows]) {
-    constexpr u32 kQuarter = kUnitWeights / 4;
     // Always 32, but ptxas would unroll a loop whose length it knew, and run out of registers.
     const u32 end = smaller(units_, 1) * kUnitWeights;
     UNROLL_BY(1)
-    for (u32 first = 0; first < end; first += kQuarter) {
+    for (u32 first = 0; first < end; first += kQuarterWeights) {
       u32 words[kLaneRows][kWindow];
       spread_window(words);
       words_at_ += 4 * kPackedRows * kWindow;
-      if (first + kQuarter < end) load_window();
-      UNROLL
-      for (u32 i = 0; i < kQuarter * kLaneRows; ++i) {
-        const u32 column = i / kLaneRows;
-        const float term = Format::term(words[i % kLaneRows], static_cast<int>(column), nullptr);
-        UNROLL
-        for (u32 b = 0; b < Batch; ++b) {
-          const Float4 inputs = view<Float4>(staged + b * Stride + first + column / 4 * 4);
-          totals[b][i % kLaneRows] = fused(term, inputs[column % 4], totals[b][i % kLaneRows]);
-        }
-      }
+      if (first + kQuarterWeights < end) load_window();
+      add_quarter<Stride>(words, staged + first, totals);
     }
   }
 
@@ -165,8 +196,8 @@ class UnitProduct {
     }
   }
 
-  const u32 units_;
-  const u32 lane_row_;
+  u32 units_;
+  u32 lane_row_;
   const u8* words_at_ = nullptr;
   Word4 window_[kWindow] = {};
   LaneScales<Format::kUnitScaleBytes, Format::kBlockScaleBytes == 0> unit_scales_;
@@ -200,6 +231,12 @@ DEVICE Float4 quad_scales() {
     scales[j] = power_of_two(Format::kSumExponent - Format::term_exponent(4 * quad + j));
   }
   return scales;
+}
+
+// A warp's total for row first_lane_row() + octet_index().
+DEVICE float sum_octets(const float (&totals)[kLaneRows]) {
+  return exchange_sum(exchange_sum(totals[0], totals[1], 8), exchange_sum(totals[2], totals[3], 8),
+                      16);
 }
 
 DEVICE float add_squares(Float4 x, float squares) {

@@ -21,6 +21,8 @@ void add_speed_options(CLI::App& command, SpeedOptions& options) {
   command.add_option("--drafts", options.drafts, "Guesses after one user's row, with any MTP head")
       ->check(CLI::Range(0U, kernels::kMaxDrafts))
       ->excludes(rows);
+  command.add_option("--routes", options.routes, "Rows this far apart choose the same experts")
+      ->check(CLI::PositiveNumber);
   command.add_option("--chunk", options.chunk, "Prompt rows; 0 for none")
       ->check(CLI::Range(0, 2048));
   command.add_option("--depth", options.depth, "Earlier tokens")->check(CLI::Range(0, 1 << 18));

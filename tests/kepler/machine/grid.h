@@ -40,6 +40,7 @@ struct Block {
   void start(const Grid& grid, std::uint64_t index);
 
   std::array<std::uint32_t, 3> place{};
+  std::uint32_t seat = 0;  // Among the blocks that its multiprocessor holds.
   std::vector<std::byte> shared;
   std::bitset<1024> locks;  // Kepler builds atomics on shared memory from locks.
 };

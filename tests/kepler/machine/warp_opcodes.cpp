@@ -113,6 +113,12 @@ void block_number(Warp& warp, const Instruction& in, Mask lanes) {
   warp.write(in.result, lanes, lanes_of([&](auto) { return warp.block.place[kAxis]; }));
 }
 
+// Only bits 8 to 13, which give the warp's place in its multiprocessor.
+void warp_seat(Warp& warp, const Instruction& in, Mask lanes) {
+  const Word seat = warp.block.seat * (warp.grid.threads / kLanes) + warp.index;
+  warp.write(in.result, lanes, lanes_of([&](auto) { return seat << 8; }));
+}
+
 void lower_lanes(Warp& warp, const Instruction& in, Mask lanes) {
   warp.write(in.result, lanes, lanes_of([](auto l) { return (Word{1} << l) - 1; }));
 }
@@ -121,7 +127,8 @@ void read_system_register(Decoder& d) {
   constexpr std::pair<std::string_view, Execute> kRegisters[] = {
       {"SR_TID.X", thread_number<true>}, {"SR_LANEID", thread_number<false>},
       {"SR_LTMASK", lower_lanes},        {"SR_CTAID.X", block_number<0>},
-      {"SR_CTAID.Y", block_number<1>},   {"SR_CTAID.Z", block_number<2>}};
+      {"SR_CTAID.Y", block_number<1>},   {"SR_CTAID.Z", block_number<2>},
+      {"SR_VIRTID", warp_seat}};
   d.result();
   for (const auto& [name, execute] : kRegisters) {
     if (d.has_operand(name)) return d.runs(Unit::kSystemRegister, execute);

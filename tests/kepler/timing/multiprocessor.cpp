@@ -29,6 +29,7 @@ void Multiprocessor::start_block(std::uint64_t index, Clock now) {
   auto vacant = std::ranges::find_if(blocks_, [](const auto& old) { return old->living == 0; });
   if (vacant == blocks_.end()) {
     vacant = blocks_.insert(vacant, std::make_unique<ResidentBlock>());
+    (*vacant)->block.seat = static_cast<std::uint32_t>(blocks_.size() - 1);
     for (std::uint32_t w = 0; w < grid_.threads / kLanes; ++w) {
       (*vacant)->warps.emplace_back(grid_, **vacant, w);
     }

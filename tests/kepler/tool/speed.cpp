@@ -122,7 +122,7 @@ void print_profile(const StepTime& step, const std::string& name) {
 void report_speed(const SpeedOptions& options) {
   const Parameters& die = options.parameters;
   const kernels::Program program = whole_program(options);
-  StepTimer timer(program, die);
+  StepTimer timer(program, die, options.routes);
   Json report{{"basis", "a timing model of sm_37 machine code, not a measurement"}};
   if (!options.json) {
     fmt::print(
@@ -134,7 +134,8 @@ void report_speed(const SpeedOptions& options) {
     if (rows == 0) return;
     const StepTime step = timer.time(kind, rows, position, drafts);
     rows += drafts;
-    Json described = describe(step, rows, weight_bytes(program, rows), die);
+    Json described =
+        describe(step, rows, weight_bytes(program, std::min(rows, options.routes)), die);
     described["cost_table_seconds"] = step.table_seconds;
     report[name + "_tokens_per_s"] = described["tokens_per_s"];
     report[name] = described;

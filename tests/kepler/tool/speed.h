@@ -13,6 +13,7 @@ struct SpeedOptions {
   std::uint32_t drafts = 0;   // Guesses after the first row, which an MTP head renews.
   std::uint32_t chunk = 512;  // 0 leaves prefill out.
   std::uint32_t depth = 0;
+  std::uint32_t routes = UINT32_MAX;  // How many different choices of experts the rows make.
   std::string kv = "f16";
   std::string profiled_kernel;
   bool json = false;

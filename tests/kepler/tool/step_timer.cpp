@@ -54,10 +54,11 @@ double StepTime::seconds(double gap_s) const {
   return total;
 }
 
-StepTimer::StepTimer(const Program& program, const Parameters& parameters)
+StepTimer::StepTimer(const Program& program, const Parameters& parameters, std::uint32_t routes)
     : program_(program),
       shape_(ring_shape(program)),
       ring_bytes_(ring_bytes(ring_layout(shape_))),
+      different_tokens_(std::min(routes, shape_.vocabulary)),
       rig_({}, ring_bytes_ + kMaxUploadBytes),
       gpu_(parameters) {
   gpu().is_sparse = true;
@@ -108,7 +109,7 @@ void StepTimer::write_step(RowKind kind, std::uint32_t rows, std::uint32_t posit
   const Capacity& capacity = program_.capacity;
   const std::uint32_t span_rows = kind == RowKind::kPrefill ? rows : 1;
   std::vector<std::uint32_t> tokens(rows + drafts);
-  for (std::uint32_t row = 0; row < tokens.size(); ++row) tokens[row] = row % shape_.vocabulary;
+  for (std::uint32_t row = 0; row < tokens.size(); ++row) tokens[row] = row % different_tokens_;
   std::vector<std::uint16_t> pages(capacity.kv_pages);
   std::iota(pages.begin(), pages.end(), 0);
   const std::size_t own_pages = capacity.kv_pages > 0 ? pages_for(capacity.context) : 0;

@@ -31,10 +31,10 @@ struct StepTime {
 };
 
 // The weights are zeros, which take the time of any others. Only what decides the choice of experts
-// is random, so rows choose evenly and independently.
+// is random, so rows choose evenly and independently. Rows `routes` apart choose alike.
 class StepTimer {
  public:
-  StepTimer(const kernels::Program& program, const Parameters& parameters);
+  StepTimer(const kernels::Program& program, const Parameters& parameters, std::uint32_t routes);
 
   // A prompt's rows are of one sequence, and each generated row is of another. `drafts` guesses
   // follow the first generated row, in a reply whose last guesses were all right.
@@ -50,6 +50,7 @@ class StepTimer {
   const kernels::Program& program_;
   const kernels::RingShape shape_;
   const std::uint64_t ring_bytes_;
+  const std::uint32_t different_tokens_;
   InterpretedDie rig_;
   TimedGpu gpu_;
   std::uint32_t step_number_ = 0;

@@ -46,6 +46,9 @@ inline u32 block_z() {
 inline u32 blocks_x() {
   return emulator::place.shape.blocks[0];
 }
+inline u32 warp_seat() {
+  return thread_index() / kWarpLanes;
+}
 inline float* dynamic_shared() {
   return emulator::place.shared;
 }
