@@ -15,12 +15,17 @@ struct Status {
   std::uint64_t swaps = 0;
   std::optional<LayoutChoice> saved;
   std::optional<bool> overlap;
+  std::optional<bool> standby;
 };
 
 const char* state_of(const SurveyedDie& die, const Survey& survey) {
   if (die.mapped) return "mapped";
   if (!die.swappable) return "unmapped";
   return survey.slot_holder == die.index ? "in" : "out";
+}
+
+const char* word_for(std::optional<bool> verdict) {
+  return !verdict ? "untested" : *verdict ? "passed" : "failed";
 }
 
 std::string json_of(const Status& status) {
@@ -30,6 +35,7 @@ std::string json_of(const Status& status) {
                {"holder", survey.slot_holder ? Json(*survey.slot_holder) : Json()},
                {"swaps", status.swaps},
                {"overlap", status.overlap ? Json(*status.overlap) : Json()},
+               {"standby", status.standby ? Json(*status.standby) : Json()},
                {"dies", Json::array()}};
   for (const SurveyedDie& die : survey.dies) {
     json["dies"].push_back({{"index", die.index},
@@ -46,9 +52,9 @@ std::string text_of(const Status& status) {
   std::string text = fmt::format("layout: {}", name_of(survey.layout));
   if (status.saved) text += fmt::format(" (saved choice: {})", status.saved->layout);
   if (survey.layout == ModuleLayout::kSwap) {
-    const char* overlap = !status.overlap ? "untested" : *status.overlap ? "passed" : "failed";
-    text += fmt::format("\nswaps: {}\noverlap: {}", status.swaps, overlap);
+    text += fmt::format("\nswaps: {}\noverlap: {}", status.swaps, word_for(status.overlap));
   }
+  if (!survey.dies.empty()) text += fmt::format("\nstandby: {}", word_for(status.standby));
   text += survey.dies.empty() ? "\nno K80 was found\n"
                               : "\ndie  address       card  state     driver\n";
   for (const SurveyedDie& die : survey.dies) {
@@ -64,6 +70,7 @@ std::string rig_status(bool as_json) {
   const RigState state;
   Status status{survey_machine(), read_module_status().swaps, state.layout_choice()};
   status.overlap = state.overlap_verdict(rig_fingerprint(status.survey));
+  status.standby = state.standby_verdict(rig_fingerprint(status.survey));
   return as_json ? json_of(status) : text_of(status);
 }
 

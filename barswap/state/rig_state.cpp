@@ -21,6 +21,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kHeader = "diemux-rig-state 1";
 constexpr const char* kLayoutFile = "layout";
 constexpr const char* kOverlapFile = "overlap";
+constexpr const char* kStandbyFile = "standby";
 constexpr const char* kDisabledFile = "disabled-dies";
 constexpr const char* kKnownFile = "known-dies";
 constexpr const char* kStepFile = "risky-step";
@@ -71,6 +72,16 @@ void write_record(const fs::path& path, const Record& record) {
   }
 }
 
+std::optional<bool> read_verdict(const fs::path& path, const std::string& fingerprint) {
+  std::optional<Record> record = read_record(path);
+  if (!record || (*record)["rig"] != fingerprint) return std::nullopt;
+  return (*record)["passed"] == "yes";
+}
+
+void write_verdict(const fs::path& path, const std::string& fingerprint, bool passed) {
+  write_record(path, {{"rig", fingerprint}, {"passed", passed ? "yes" : "no"}});
+}
+
 std::multiset<std::string> ports_of_dies(const Board& board) {
   std::multiset<std::string> ports;
   for (const Die& die : board.dies) {
@@ -119,14 +130,19 @@ void RigState::save_layout_choice(const LayoutChoice& choice) const {
 }
 
 std::optional<bool> RigState::overlap_verdict(const std::string& fingerprint) const {
-  std::optional<Record> record = read_record(directory_ / kOverlapFile);
-  if (!record || (*record)["rig"] != fingerprint) return std::nullopt;
-  return (*record)["passed"] == "yes";
+  return read_verdict(directory_ / kOverlapFile, fingerprint);
 }
 
 void RigState::save_overlap_verdict(const std::string& fingerprint, bool passed) const {
-  write_record(directory_ / kOverlapFile,
-               {{"rig", fingerprint}, {"passed", passed ? "yes" : "no"}});
+  write_verdict(directory_ / kOverlapFile, fingerprint, passed);
+}
+
+std::optional<bool> RigState::standby_verdict(const std::string& fingerprint) const {
+  return read_verdict(directory_ / kStandbyFile, fingerprint);
+}
+
+void RigState::save_standby_verdict(const std::string& fingerprint, bool passed) const {
+  write_verdict(directory_ / kStandbyFile, fingerprint, passed);
 }
 
 std::set<std::string> RigState::disabled_dies() const {

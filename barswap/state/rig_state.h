@@ -45,6 +45,9 @@ class RigState {
   // that it was reached on: pass rig_fingerprint().
   std::optional<bool> overlap_verdict(const std::string& fingerprint) const;
   void save_overlap_verdict(const std::string& fingerprint, bool passed) const;
+  // The same, for dies that wait on host memory for their steps.
+  std::optional<bool> standby_verdict(const std::string& fingerprint) const;
+  void save_standby_verdict(const std::string& fingerprint, bool passed) const;
 
   // The PCI addresses of the dies that `diemux die disable` has taken out of use.
   std::set<std::string> disabled_dies() const;

@@ -174,6 +174,7 @@ http::Response get_status(const http::Request& /*request*/, service::Fleet& flee
                         {"rig", rig::name_of(rig.kind)},
                         {"backend", rig::name_of(rig.backend)},
                         {"overlap", rig.overlap},
+                        {"standby", rig.standby},
                         {"slot", slot_report(fleet.rig().slot_counters())},
                         {"models", models},
                         {"dies", dies},

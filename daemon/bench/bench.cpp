@@ -27,12 +27,17 @@ class Bench {
   Bench(launch::Session& session, const Options& options)
       : rig_(session.rig()), options_(options), model_(session.open_model(options.model.model)) {
     results_ = {.model = options.model.model, .facts = model_.facts(), .rig = rig_.info()};
-    const Settings base{
-        .chunk = options.chunk, .overlap = rig_.info().overlap, .kv = options.model.kv};
+    const Settings base{.chunk = options.chunk,
+                        .overlap = rig_.info().overlap,
+                        .standby = rig_.info().standby,
+                        .kv = options.model.kv};
     variants_ = variants_of(base, options.ab);
     for (const Settings& variant : variants_) {
       if (variant.overlap && !rig_.info().overlap_proven) {
         throw std::runtime_error("overlap is unproven on this rig; run `diemux swap-test` first");
+      }
+      if (variant.standby && !rig_.info().standby_proven) {
+        throw std::runtime_error("standby is unproven on this rig; run `diemux swap-test` first");
       }
     }
   }

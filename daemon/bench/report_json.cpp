@@ -90,6 +90,7 @@ std::string as_json(const Results& results) {
             {"backend", rig::name_of(results.rig.backend)},
             {"device", results.device},
             {"overlap", results.rig.overlap},
+            {"standby", results.rig.standby},
             {"ceilings", nullptr},
             {"loads", Json::array()},
             {"results", Json::array()}};

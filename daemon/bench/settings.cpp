@@ -22,6 +22,8 @@ Settings with(Settings settings, std::string_view name, std::string_view value) 
   settings.label = fmt::format("{}={}", name, value);
   if (name == "overlap") {
     settings.overlap = parse_switch(name, value);
+  } else if (name == "standby") {
+    settings.standby = parse_switch(name, value);
   } else if (name == "pipeline") {
     settings.pipeline = parse_switch(name, value);
   } else if (name == "early-swap") {
@@ -40,7 +42,8 @@ Settings with(Settings settings, std::string_view name, std::string_view value) 
     }
   } else {
     throw OptionError(fmt::format(
-        "--ab: '{}' is not one of overlap, pipeline, early-swap, graphs, kv and chunk", name));
+        "--ab: '{}' is not one of overlap, standby, pipeline, early-swap, graphs, kv and chunk",
+        name));
   }
   return settings;
 }

@@ -12,6 +12,7 @@ struct Settings {
   std::string label;  // As "overlap=off"; empty without --ab.
   std::uint32_t chunk = 512;
   bool overlap = true;
+  bool standby = false;
   bool pipeline = true;  // Off keeps one step in flight.
   bool early_swap = true;
   // Changing these takes a new load.

@@ -48,6 +48,7 @@ Workload::Workload(pipeline::DiePipeline& pipeline, std::uint32_t users)
 void Workload::apply(const Settings& settings) {
   settings_ = settings;
   pipeline_.group().overlap = settings.overlap;
+  pipeline_.standby = settings.standby;
   pipeline_.early_swap = settings.early_swap;
 }
 

@@ -25,6 +25,7 @@ void check_as_server(const Gate& gate, rig::Rig& rig, Transcript& transcript, Ou
   const rig::RigInfo& info = rig.info();
   transcript.line(
       fmt::format("rig {}, backend {}", rig::name_of(info.kind), rig::name_of(info.backend)));
+  outcome.real_gpus = has_real_gpus(info);
   outcome.swapped_gpus = info.kind == barswap::RigKind::kSwap && has_real_gpus(info);
   try {
     gate.check(rig, transcript, outcome);

@@ -39,7 +39,9 @@ std::string Outcome::as_json() const {
                                                     : "fail"},
                {"summary", protocol::get_text(summary)},
                {"advice", protocol::get_text(advice)}};
-  if (overlap != Overlap::kNotTried) json["overlap"] = overlap == Overlap::kWorks;
+  if (overlap != Trial::kNotTried) json["overlap"] = overlap == Trial::kWorks;
+  if (standby != Trial::kNotTried) json["standby"] = standby == Trial::kWorks;
+  if (standby == Trial::kWorks) json["standby_trip_us"] = standby_trip_us;
   if (swaps.count > 0) {
     json["swaps"] = {{"count", swaps.count},
                      {"p50_us", swaps.p50_us},

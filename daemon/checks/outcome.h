@@ -24,7 +24,7 @@ SwapTimes summarize_swaps(std::vector<double> microseconds);
 
 struct Outcome {
   enum class Result : std::uint32_t { kUnfinished, kPass, kFail, kSkip };
-  enum class Overlap : std::uint32_t { kNotTried, kWorks, kFails };
+  enum class Trial : std::uint32_t { kNotTried, kWorks, kFails };
 
   void end(Result how, std::string_view why, std::string_view what_to_try = {});
 
@@ -32,8 +32,11 @@ struct Outcome {
   std::string as_json() const;
 
   Result result = Result::kUnfinished;
-  Overlap overlap = Overlap::kNotTried;
+  Trial overlap = Trial::kNotTried;
   std::uint32_t swapped_gpus = 0;  // 1 if real GPUs went through a real slot.
+  Trial standby = Trial::kNotTried;
+  double standby_trip_us = 0;   // On the slowest die.
+  std::uint32_t real_gpus = 0;  // 1 if each die was a GPU of its own.
   SwapTimes swaps;
   std::array<char, 4096> summary{};
   std::array<char, 1024> advice{};

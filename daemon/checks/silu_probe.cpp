@@ -93,7 +93,11 @@ worker::call::RunStep SiluProbe::prepare(std::uint32_t rows) {
   const std::vector<std::uint32_t> tokens(rows, token_of(++last_step_));
   const SpanInput span{.tokens = tokens, .output_count = 1, .sampling = {.wants_logits = 1}};
   StepWriter(ring_, kShape).write(last_step_, kind, {&span, 1});
-  return {{kind, rows}};
+  return {form_of(StepReader(ring_, kShape).control(last_step_))};
+}
+
+StandbyBoard SiluProbe::standby_board() const {
+  return {ring_, kShape};
 }
 
 std::uint32_t SiluProbe::unfinished_steps() const {

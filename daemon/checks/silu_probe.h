@@ -32,7 +32,8 @@ class SiluProbe {
   // Writes the next step's input, and returns the call that launches it.
   worker::call::RunStep prepare(std::uint32_t rows);
   std::uint32_t last_step() const { return last_step_; }
-  // Neither needs the slot.
+  // None of these needs the slot.
+  kernels::StandbyBoard standby_board() const;
   std::uint32_t unfinished_steps() const;
   void check(std::uint32_t step) const;
 

@@ -8,6 +8,7 @@
 #include "barswap/kernel/text_files.h"
 #include "daemon/checks/overlap.h"
 #include "daemon/checks/pattern.h"
+#include "daemon/checks/standby.h"
 
 namespace diemux::checks {
 namespace {
@@ -25,6 +26,17 @@ constexpr const char* kServeAnyway =
     "the dies survive swaps, so `serve` works, with one die computing at a time. To have them "
     "compute at once, try `diemux rig up --layout shrink`";
 
+constexpr const char* kLeaveOutStandby =
+    "run `diemux swap-test --standby off` on these dies; `serve` then visits them for every step";
+
+const char* abilities_of(const Outcome& outcome) {
+  if (outcome.overlap != Outcome::Trial::kWorks) return "; overlap was not tried";
+  if (outcome.standby == Outcome::Trial::kFails) {
+    return ", and compute while left alone, but need a visit for every step";
+  }
+  return ", and compute while left alone";
+}
+
 class SwapTest {
  public:
   SwapTest(const SwapTestOptions& options, rig::Group& group, Transcript& transcript,
@@ -36,7 +48,12 @@ class SwapTest {
     soak();
     if (options_.gate.rig.overlap == "off") return;
     for (std::uint32_t member = 0; member < group_.size(); ++member) try_overlap(member);
-    outcome_.overlap = Outcome::Overlap::kWorks;
+    outcome_.overlap = Outcome::Trial::kWorks;
+    if (options_.gate.rig.standby == "off") return;
+    for (std::uint32_t member = 0; member < group_.size(); ++member) {
+      if (!try_standby(member)) return;
+    }
+    outcome_.standby = Outcome::Trial::kWorks;
   }
 
  private:
@@ -123,6 +140,25 @@ class SwapTest {
     revisit(member, "after the queue");
   }
 
+  // A rig that fails this still serves, with a visit for every step.
+  bool try_standby(std::uint32_t member) {
+    ProbedDie& other = dies_[(member + 1) % dies_.size()];
+    transcript_.step(fmt::format("letting die {} wait for steps while die {} has the slot",
+                                 group_[member].index(), other.die.index()),
+                     kLeaveOutStandby);
+    try {
+      const double trip_us = check_standby(group_, dies_[member], other);
+      outcome_.standby_trip_us = std::max(outcome_.standby_trip_us, trip_us);
+      transcript_.note(fmt::format("a step came back in {:.0f} us", trip_us));
+    } catch (const NoStandby& error) {
+      outcome_.standby = Outcome::Trial::kFails;
+      transcript_.note(fmt::format("no standby: {}", error.what()));
+      dies_[member].probe.load();
+    }
+    revisit(member, "after waiting");
+    return outcome_.standby != Outcome::Trial::kFails;
+  }
+
   const SwapTestOptions& options_;
   rig::Group& group_;
   Transcript& transcript_;
@@ -139,16 +175,13 @@ void check(const SwapTestOptions& options, rig::Rig& rig, Transcript& transcript
   rig::Group group(rig, dies, dies.size() * SiluProbe::memory_bytes());
   try {
     SwapTest(options, group, transcript, outcome).run();
-    outcome.end(
-        Outcome::Result::kPass,
-        fmt::format("dies {} kept their memory and their contexts{} (rig {}, backend {})",
-                    fmt::join(dies, ", "),
-                    outcome.overlap == Outcome::Overlap::kWorks ? ", and compute while left alone"
-                                                                : "; overlap was not tried",
-                    rig::name_of(rig.info().kind), rig::name_of(rig.info().backend)));
+    outcome.end(Outcome::Result::kPass,
+                fmt::format("dies {} kept their memory and their contexts{} (rig {}, backend {})",
+                            fmt::join(dies, ", "), abilities_of(outcome),
+                            rig::name_of(rig.info().kind), rig::name_of(rig.info().backend)));
   } catch (const std::exception& error) {
     const bool only_overlap = dynamic_cast<const NoOverlap*>(&error) != nullptr;
-    if (only_overlap) outcome.overlap = Outcome::Overlap::kFails;
+    if (only_overlap) outcome.overlap = Outcome::Trial::kFails;
     outcome.end(Outcome::Result::kFail, transcript.explain(error),
                 only_overlap ? kServeAnyway : transcript.advice());
     // Said now, since a sick die may take the machine down as its worker ends.
@@ -178,6 +211,7 @@ int swap_test(const SwapTestOptions& options) {
   validate(options);
   GateOptions gate = options.gate;
   gate.rig.overlap = "off";  // Whatever an earlier verdict says, only check_overlap() tries it.
+  gate.rig.standby = "off";
   return run_gate(
       gate,
       {std::bind_front(check, std::cref(options)),
@@ -185,17 +219,31 @@ int swap_test(const SwapTestOptions& options) {
          if (const std::optional<bool> on = save_verdict(outcome, survey, {})) {
            transcript.line(fmt::format("saved: overlap is {} for this rig", *on ? "on" : "off"));
          }
+         if (const std::optional<bool> on = save_standby_verdict(outcome, survey, {})) {
+           transcript.line(fmt::format("saved: standby is {} for this rig", *on ? "on" : "off"));
+         }
        }});
 }
 
 std::optional<bool> save_verdict(const Outcome& outcome, const barswap::Survey& survey,
                                  const barswap::RigState& state) {
   const bool passed = outcome.result == Outcome::Result::kPass;
-  if (outcome.swapped_gpus == 0 || (passed && outcome.overlap != Outcome::Overlap::kWorks)) {
+  if (outcome.swapped_gpus == 0 || (passed && outcome.overlap != Outcome::Trial::kWorks)) {
     return std::nullopt;
   }
   state.save_overlap_verdict(barswap::rig_fingerprint(survey), passed);
   return passed;
+}
+
+std::optional<bool> save_standby_verdict(const Outcome& outcome, const barswap::Survey& survey,
+                                         const barswap::RigState& state) {
+  const bool has_passed = outcome.result == Outcome::Result::kPass;
+  if (outcome.real_gpus == 0 || (has_passed && outcome.standby == Outcome::Trial::kNotTried)) {
+    return std::nullopt;
+  }
+  const bool works = has_passed && outcome.standby == Outcome::Trial::kWorks;
+  state.save_standby_verdict(barswap::rig_fingerprint(survey), works);
+  return works;
 }
 
 }  // namespace diemux::checks

@@ -19,5 +19,8 @@ int swap_test(const SwapTestOptions& options);
 // slot count. A pass that tried overlap turns it on, and any failure turns it off.
 std::optional<bool> save_verdict(const Outcome& outcome, const barswap::Survey& survey,
                                  const barswap::RigState& state);
+// The same for standby, which mapped GPUs must pass too.
+std::optional<bool> save_standby_verdict(const Outcome& outcome, const barswap::Survey& survey,
+                                         const barswap::RigState& state);
 
 }  // namespace diemux::checks

@@ -51,7 +51,8 @@ Command describe() {
       {"--repeat", &bench.repeat, "Timed runs of each measurement (default 3)"},
       {"--chunk", &bench.chunk, "The most prompt tokens in a step (default 512)"},
       {"--ab", &bench.ab,
-       "Alternate SETTING=a,b: overlap, pipeline, early-swap or graphs (on,off), kv, or chunk"},
+       "Alternate SETTING=a,b: overlap, standby, pipeline, early-swap or graphs (on,off), kv, or "
+       "chunk"},
       {"--brief", &bench.brief, "Leave out the ceilings and the stages"},
       {"--prompts", &bench.prompts,
        "Time replies to this file's prompts, one a line, with speculation and without"},

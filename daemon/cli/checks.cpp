@@ -21,7 +21,7 @@ std::vector<Option> with_gate_options(std::vector<Option> options, checks::GateO
   add_rig_options(rig_options, gate.rig);
   for (const Option& option : rig_options) {
     // These are about how a model's steps run.
-    if (option.name == "--overlap" || option.name == "--trace-ops" ||
+    if (option.name == "--overlap" || option.name == "--standby" || option.name == "--trace-ops" ||
         option.name == "--sim-timed") {
       continue;
     }
@@ -39,6 +39,11 @@ Command describe_swap_test() {
                {"--overlap",
                 &test->gate.rig.overlap,
                 "Try letting dies compute out of the slot (default on)",
+                false,
+                {"on", "off"}},
+               {"--standby",
+                &test->gate.rig.standby,
+                "Then try letting them wait for steps that are launched beforehand (default on)",
                 false,
                 {"on", "off"}}},
               test->gate),

@@ -23,6 +23,7 @@ constexpr double kNotGiven = -std::numeric_limits<double>::max();
 struct Arguments {
   launch::ModelOptions model;
   std::string rig = "swap";
+  std::string standby = "on";
   std::uint32_t swap_us = protocol::kModelledSwapUs;
   std::uint32_t visit_us = protocol::kModelledVisitUs;
   std::uint32_t prompt_tokens = 16384;
@@ -126,7 +127,8 @@ int run(const Arguments& arguments) {
   const forecast::Workload workload{arguments.prompt_tokens, arguments.users.value_or(2 * dies)};
   forecast::ModelledSlot slot{
       .swap = std::chrono::microseconds(arguments.rig == "swap" ? arguments.swap_us : 0),
-      .visit = std::chrono::microseconds(arguments.visit_us)};
+      .visit = std::chrono::microseconds(arguments.visit_us),
+      .standby = arguments.standby == "on"};
   const forecast::Figures on = forecast::forecast(model, plan, slot, workload);
   slot.overlap = false;
   const forecast::Figures off = forecast::forecast(model, plan, slot, workload);
@@ -167,6 +169,11 @@ Command describe() {
   const auto arguments = std::make_shared<Arguments>();
   std::vector<Option> options = {
       {"--rig", &arguments->rig, "The board to model (default: swap)", false, {"swap", "mapped"}},
+      {"--standby",
+       &arguments->standby,
+       "Launch steps beforehand, with overlap (default: on)",
+       false,
+       {"on", "off"}},
       {"--sim-swap-us", &arguments->swap_us, "Microseconds of a swap (default 1200)"},
       {"--sim-visit-us", &arguments->visit_us, "The host's microseconds a visit (default 200)"},
       {"--prompt", &arguments->prompt_tokens, "Tokens of the long prompt (default 16384)"},

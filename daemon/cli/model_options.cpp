@@ -13,6 +13,12 @@ void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig) {
        "Let dies compute out of the slot (auto: on, but on `swap` only once swap-test has passed)",
        false,
        {"auto", "on", "off"}},
+      {"--standby",
+       &rig.standby,
+       "Launch a reply's steps beforehand, so that it needs few swaps (auto: on once swap-test has "
+       "passed)",
+       false,
+       {"auto", "on", "off"}},
       {"--die-timeout", &rig.die_timeout_s,
        "Seconds that a die may be late before it counts as hung (default 30)"},
       {"--temp-slow", &rig.temp_slow_c, "Degrees Celsius at which a die is slowed (default 85)"},
@@ -27,7 +33,7 @@ void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig) {
       {"--sim-vram-mib", &rig.sim_vram_mib, "Memory of a simulated die (default 11441, a K80's)"},
       {"--sim-fault", &rig.sim_faults,
        "Inject KIND:DIE[:STEP]: hand-off, hang, crash, heat, swap-fail, vram-lost, same-die, "
-       "context-lost, no-overlap or out-of-slot"},
+       "context-lost, no-overlap, no-standby or out-of-slot"},
       {"--sim-timed", &rig.sim_timed, "Dies compute nothing, and take a modelled K80's time"},
   };
   options.insert(options.end(), added.begin(), added.end());

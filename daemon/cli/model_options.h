@@ -9,7 +9,8 @@
 
 namespace diemux::cli {
 
-// --rig, --backend, --overlap, --die-timeout, --threads, --trace, --trace-ops and every --sim-*.
+// --rig, --backend, --overlap, --standby, --die-timeout, --threads, --trace, --trace-ops and every
+// --sim-*.
 void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig);
 
 // --model, --dies, --die-ids, --ctx, --kv, --speculate, --draft and --draft-tokens.

@@ -24,7 +24,7 @@ constexpr std::array kRigCounts = {
     &launch::RigOptions::threads,       &launch::RigOptions::recovery_timeout_s};
 
 launch::RigOptions no_rig_flags() {
-  launch::RigOptions flags{.rig = "", .backend = "", .overlap = ""};
+  launch::RigOptions flags{.rig = "", .backend = "", .overlap = "", .standby = ""};
   for (const auto count : kRigCounts) flags.*count = kNotGiven;
   return flags;
 }
@@ -47,6 +47,7 @@ launch::RigOptions merge(launch::RigOptions flags, const launch::RigOptions& fil
   if (flags.rig.empty()) flags.rig = file.rig;
   if (flags.backend.empty()) flags.backend = file.backend;
   if (flags.overlap.empty()) flags.overlap = file.overlap;
+  if (flags.standby.empty()) flags.standby = file.standby;
   for (const auto count : kRigCounts) {
     if (flags.*count == kNotGiven) flags.*count = file.*count;
   }
@@ -136,6 +137,7 @@ void print(const config::Config& config) {
       rig.gpu_power_limit_w > 0 ? std::to_string(rig.gpu_power_limit_w) : "off",
       rig.gpu_persistence);
   std::cout << fmt::format("recovery_timeout {}\n", rig.recovery_timeout_s);
+  if (rig.standby != "auto") std::cout << fmt::format("standby {}\n", rig.standby);
   if (!config.listen.empty()) {
     std::cout << fmt::format("listen {}, API keys: {}\n", config.listen, config.api_keys.size());
   }

@@ -137,6 +137,7 @@ void read_rig(Section section, launch::RigOptions& rig) {
   section.text("kind", rig.rig, {"auto", "swap", "mapped", "sim"});
   section.text("backend", rig.backend, {"auto", "cuda", "cpu"});
   section.text("overlap", rig.overlap, {"auto", "on", "off"});
+  section.text("standby", rig.standby, {"auto", "on", "off"});
   section.count("die_timeout", rig.die_timeout_s, 1, 3600);
   section.count("recovery_timeout", rig.recovery_timeout_s, 0, launch::kMaxRecoveryTimeoutS);
   section.count("temp_slow", rig.temp_slow_c, 30, 120);

@@ -6,7 +6,7 @@ namespace diemux::engine {
 namespace {
 
 constexpr float kExpectedChance = 0.7F;
-constexpr std::uint32_t kLongestTrialGap = 63;
+constexpr std::uint32_t kLongestTrialGap = 255;
 
 }  // namespace
 

@@ -109,10 +109,10 @@ bool DraftPolicy::is_fair(double seconds) const {
 }
 
 // A step that was right saves most of a trip. One that was wrong holds up the next, which has
-// fewer rows as a rule.
+// fewer rows as a rule, and keeps the slot from going ahead of that one.
 bool DraftPolicy::is_worth_sending(std::uint32_t rows, double chance) const {
   const double gain = trip_s(rows) - interval_s(rows);
-  const double loss = (interval_s(rows) + trip_s(rows) - trip_s(1)) / 2;
+  const double loss = (interval_s(rows) + trip_s(rows) - trip_s(1)) / 2 + costs_.slot_s;
   return chance * gain > (1 - chance) * loss;
 }
 

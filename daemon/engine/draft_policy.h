@@ -15,7 +15,7 @@ namespace diemux::engine {
 struct DecodeCosts {
   std::array<double, kernels::kMaxDecodeRows + 1> trip_s{};  // Through all dies, by rows.
   double slowest_s = 0;    // The part of one row's trip that the slowest die takes.
-  double slot_s = 0;       // The part for which it holds the slot.
+  double slot_s = 0;       // For which a step holds the slot. Only steps in company wait for it.
   double attending_s = 0;  // More, for each row and each token before it.
   double follow_s = 0;     // For the drafter on the last die, like the next.
   double pass_s = 0;

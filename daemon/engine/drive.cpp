@@ -14,11 +14,13 @@ double visit_seconds(const DieTimes& times) {
   return protocol::seconds(times.swap) + protocol::kModelledVisitUs * 1e-6;
 }
 
-void add_decode_costs(DecodeCosts& costs, const kernels::Program& stage, const DieTimes& times) {
+void add_decode_costs(DecodeCosts& costs, const kernels::Program& stage, const DieTimes& times,
+                      bool overlap) {
   constexpr std::uint32_t kDeep = 8192;
   const std::optional<kernels::DieSpeeds>& speeds = times.speeds;
-  const double visit_s = visit_seconds(times);
-  if (times.swap.count() > 0) costs.slot_s += visit_s;
+  // With overlap, the slot gets to a die before a lone step does.
+  const double visit_s = visit_seconds(overlap ? DieTimes{} : times);
+  if (times.swap.count() > 0) costs.slot_s += visit_seconds(times);
   const auto run_of = [](std::uint32_t rows, std::uint32_t position) {
     return kernels::Span{.row_count = rows, .position = position, .output_count = rows};
   };
@@ -70,7 +72,7 @@ SchedulerSettings settings_for(const kernels::RingShape& shape, bool overlap) {
 void add_stage_costs(SchedulerSettings& settings, const kernels::Program& stage,
                      const DieTimes& times) {
   constexpr std::uint32_t kLeastChunkRows = 64;
-  add_decode_costs(settings.speculation.costs, stage, times);
+  add_decode_costs(settings.speculation.costs, stage, times, settings.lanes > 1);
   settings.speculation.has_die_drafter = stage.has_drafter();
   std::vector<ChunkCost>& costs = settings.chunk_costs;
   if (costs.empty()) {

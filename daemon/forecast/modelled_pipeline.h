@@ -8,8 +8,9 @@
 #include <random>
 #include <vector>
 
-#include "daemon/pipeline/flow.h"
+#include "daemon/pipeline/dispatcher.h"
 #include "daemon/pipeline/pipeline.h"
+#include "daemon/protocol/slot_policy.h"
 #include "kernels/ops/program.h"
 
 namespace diemux::forecast {
@@ -21,13 +22,16 @@ struct ModelledSlot {
   Duration swap{};   // 0 where every die is mapped.
   Duration visit{};  // The host's time to notice a ready step and launch it.
   bool overlap = true;
+  bool standby = true;  // If there is overlap.
 };
 
-class ModelledPipeline : public pipeline::Pipeline {
+class ModelledPipeline final : public pipeline::Pipeline, private pipeline::Dispatcher::Dies {
  public:
   // A drafter on the last die is right with the chance `acceptance`.
   ModelledPipeline(std::vector<kernels::Program> programs, const kernels::RingShape& shape,
                    const ModelledSlot& slot, double acceptance);
+  ModelledPipeline(const ModelledPipeline&) = delete;
+  ModelledPipeline& operator=(const ModelledPipeline&) = delete;
 
   const kernels::RingShape& shape() const override { return shape_; }
   Time now() const override { return now_; }
@@ -47,20 +51,30 @@ class ModelledPipeline : public pipeline::Pipeline {
  private:
   struct Die {
     kernels::Program program;
-    std::optional<Time> wanted_since;
-    std::deque<Time> finishes;  // Of the steps that it has been handed.
-    Duration work{};            // All that it has been handed.
+    std::optional<protocol::SlotDemand> demand;
+    // For each launch, the order that it waits under, or 0.
+    std::vector<std::uint32_t> posted;
+    std::deque<std::uint32_t> launched;
+    kernels::Permit permit;
+    std::optional<Time> busy_until;
+    bool is_computing = false;  // And not just passing over a dismissed step.
+    Duration work{};            // All that it has begun.
   };
 
-  struct ModelledStep {
-    kernels::RowKind kind = kernels::RowKind::kPrefill;
-    std::vector<kernels::Span> spans;
-    kernels::Drafting drafting{};
-  };
+  kernels::StepForm form_of(std::uint32_t number) const override;
+  void post_step(std::uint32_t stage, std::uint32_t number) override;
+  void post_standby(std::uint32_t stage, const kernels::StepForm& form,
+                    const kernels::StandbyOrder& order) override;
+  void visit(std::uint32_t stage, std::uint32_t urgency) override;
+  void expect_visit(std::uint32_t stage) override { expected_ = stage; }
+  void set_permit(std::uint32_t stage, kernels::Permit permit) override;
 
-  ModelledStep& step_of(std::uint32_t number) { return steps_[number % steps_.size()]; }
+  const kernels::StepControl& step_of(std::uint32_t number) const {
+    return steps_[number % steps_.size()];
+  }
+  void start_next_launch(std::uint32_t stage);
+  double seconds_of(const Die& die, const kernels::StepControl& step) const;
   void grant_slot();
-  void launch_ready_steps(std::uint32_t stage);
   void advance();
 
   kernels::RingShape shape_;
@@ -70,10 +84,12 @@ class ModelledPipeline : public pipeline::Pipeline {
   std::bernoulli_distribution is_right_;
   std::mt19937 random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): forecasts must be repeatable.
   pipeline::Flow flow_;
-  std::vector<ModelledStep> steps_;
+  pipeline::Dispatcher dispatcher_{*this, flow_};
+  std::vector<kernels::StepControl> steps_;
   std::vector<kernels::Prediction> predictions_;
   Time now_;
   std::optional<std::uint32_t> holder_;
+  std::optional<std::uint32_t> expected_;
   bool is_launching_ = false;  // The holder's visit launches its steps at slot_free_.
   Time slot_free_;
 };

@@ -94,6 +94,8 @@ void choose_hardware(RigInfo& info, const RigOptions& options, const Survey& sur
     }
   }
   if (info.backend == Backend::kCpu) info.shared_bytes = kernels::cpu::available_host_bytes();
+  info.standby_proven =
+      !cuda || barswap::RigState().standby_verdict(barswap::rig_fingerprint(survey)) == true;
   if (info.kind != RigKind::kSwap) return;
   if (survey.layout == barswap::ModuleLayout::kOlder) {
     info.die_limit_reason = barswap::SwapSlot::kOlderModuleReason;
@@ -112,6 +114,23 @@ void choose_overlap(RigInfo& info, const std::string& wish) {
         "1` first, or leave out --overlap on");
   }
   info.overlap = wish != "off" && info.overlap_proven;
+}
+
+void choose_standby(RigInfo& info, const std::string& wish) {
+  if (wish != "auto" && wish != "on" && wish != "off") {
+    throw OptionError("--standby is auto, on or off");
+  }
+  if (wish == "on" && !info.standby_proven) {
+    throw std::runtime_error(
+        "these dies have not been seen to wait for their steps; run `diemux swap-test 0 1` first, "
+        "or leave out --standby on");
+  }
+  if (wish == "on" && !info.overlap) throw OptionError("--standby on needs overlap");
+  // Simulated dies that take turns on one GPU would hold each other up, and mapped cpu dies are
+  // rung faster than they could look.
+  const bool pays =
+      info.backend == Backend::kCuda ? info.kind != RigKind::kSim : info.kind != RigKind::kMapped;
+  info.standby = wish == "on" || (wish == "auto" && pays && info.overlap && info.standby_proven);
 }
 
 }  // namespace
@@ -152,6 +171,7 @@ RigInfo choose_rig(const RigOptions& options, const Survey& survey) {
     throw OptionError("--rig is auto, swap, mapped or sim");
   }
   choose_overlap(info, options.overlap);
+  choose_standby(info, options.standby);
   const std::set<std::string> disabled = barswap::RigState().disabled_dies();
   for (const rig::RigDie& die : info.dies) {
     if (disabled.contains(canonical_address(die.address))) info.unusable[die.index] = "disabled";

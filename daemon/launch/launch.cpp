@@ -155,6 +155,7 @@ int run_server(const RigOptions& options, const Grants& grants,
   spdlog::info("rig {}, backend {}: {}", rig::name_of(info.kind), rig::name_of(info.backend),
                info.reason);
   if (!info.overlap_proven) spdlog::info("overlap is off until `diemux swap-test` has passed it");
+  if (!info.standby_proven) spdlog::info("standby is off until `diemux swap-test` has passed it");
 
   owner::Setup setup{.slot = open_slot(options, info, faults),
                      .one_die_reason = info.die_limit_reason,

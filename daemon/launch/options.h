@@ -27,6 +27,7 @@ struct RigOptions {
   std::string rig = "auto";
   std::string backend = "auto";
   std::string overlap = "auto";
+  std::string standby = "auto";
   std::uint32_t die_timeout_s = 30;
   std::uint32_t recovery_timeout_s = 60;
   std::uint32_t temp_slow_c = 85;

@@ -103,6 +103,7 @@ void Deployment::load(std::span<const std::uint32_t> dies, const OnLoadProgress&
   };
 
   if (!is_first_load) {
+    withdraw_permits();
     for (std::uint32_t stage = 0; stage < stages_.size(); ++stage) {
       if (manifest_.is_loaded[stage]) settle(stage, poll);
     }
@@ -127,7 +128,14 @@ void Deployment::load(std::span<const std::uint32_t> dies, const OnLoadProgress&
 void Deployment::retire(std::uint32_t stage) {
   is_untouched_ = false;
   manifest_.is_loaded[stage] = false;
+  withdraw_permits();
   group_->retire(stage);
+}
+
+// So that no die goes on waiting for a stage that is lost, or for an earlier server.
+void Deployment::withdraw_permits() {
+  const kernels::StandbyBoard board(group_->memory(), shape_);
+  for (std::uint32_t stage = 0; stage < stages_.size(); ++stage) board.set_permit(stage, {});
 }
 
 // Waits until the stage has finished the steps that it was given.
@@ -136,8 +144,8 @@ void Deployment::settle(std::uint32_t stage, const std::function<void()>& poll) 
   const worker::CallQueue& queue = member.queue();
   const kernels::StepReader reader(group_->memory(), shape_);
   std::uint32_t backlog = queue.sent - queue.made;
-  for (std::uint32_t number = queue.last_step;
-       backlog < shape_.depth && number != last_step() && !reader.status(number, stage); --number) {
+  for (std::uint32_t number = reader.newest_step();
+       backlog < shape_.depth && number > last_step() && !reader.status(number, stage); --number) {
     ++backlog;
   }
   const Duration timeout = group_->rig().info().die_timeout;
@@ -149,11 +157,8 @@ void Deployment::settle(std::uint32_t stage, const std::function<void()>& poll) 
 
 // The ring still holds old steps, with good checksums. None may be taken for a new one.
 void Deployment::pass_old_step_numbers() {
-  std::uint32_t last = manifest_.last_step;
-  for (std::uint32_t stage = 0; stage < stages_.size(); ++stage) {
-    last = std::max(last, (*group_)[stage].queue().last_step.load());
-  }
-  manifest_.last_step = last + shape_.depth;
+  const std::uint32_t newest = kernels::StepReader(group_->memory(), shape_).newest_step();
+  manifest_.last_step = std::max(last_step(), newest) + shape_.depth;
 }
 
 void Deployment::allocate(std::span<const std::uint32_t> stages,

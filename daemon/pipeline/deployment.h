@@ -66,6 +66,7 @@ class Deployment {
   std::uint32_t last_step() const { return manifest_.last_step; }
 
  private:
+  void withdraw_permits();
   void settle(std::uint32_t stage, const std::function<void()>& poll);
   void pass_old_step_numbers();
   void allocate(std::span<const std::uint32_t> stages, const std::function<void()>& poll);

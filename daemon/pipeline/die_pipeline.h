@@ -9,18 +9,21 @@
 #include <vector>
 
 #include "daemon/pipeline/deployment.h"
+#include "daemon/pipeline/dispatcher.h"
 #include "daemon/pipeline/finish_predictor.h"
-#include "daemon/pipeline/flow.h"
 #include "daemon/pipeline/pipeline.h"
 #include "daemon/pipeline/recorder.h"
 #include "daemon/pipeline/thermostat.h"
 
 namespace diemux::pipeline {
 
-class DiePipeline final : public Pipeline {
+class DiePipeline final : public Pipeline, private Dispatcher::Dies {
  public:
   // Each pipeline needs a Deployment::load() of its own before it.
   explicit DiePipeline(const Deployment& deployment);
+  DiePipeline(const DiePipeline&) = delete;
+  DiePipeline& operator=(const DiePipeline&) = delete;
+  ~DiePipeline() override { dispatcher_.stand_down(); }
 
   const kernels::RingShape& shape() const override { return shape_; }
   Time now() const override { return protocol::Clock::now(); }
@@ -40,7 +43,7 @@ class DiePipeline final : public Pipeline {
   std::vector<DieCounters> counters() const;
 
   // For measurements, while no step is in flight.
-  rig::Group& group() { return group_; }
+  rig::Group& group();
   const arch::Stage& stage(std::uint32_t index) const { return deployment_.stage(index); }
   // While this is on, steps go through Die::profile_step, one die at a time.
   bool profiling = false;
@@ -48,16 +51,21 @@ class DiePipeline final : public Pipeline {
   const std::vector<double>& profile(std::uint32_t stage) const { return watches_[stage].profile; }
   // Moves the slot to a lone step's next die while the one before computes.
   bool early_swap = true;
+  // At first, the rig's. It needs overlap.
+  bool standby;
 
  private:
   struct Passage {
     Time submitted;
-    std::array<std::uint32_t, kernels::kMaxStages> calls{};  // Its call's number at each stage.
+    Time arrived;  // At the stage that has it now.
+    // The call that launched it at each stage, unless it went to one on standby.
+    std::array<std::optional<std::uint32_t>, kernels::kMaxStages> calls;
   };
 
   // What is known of one stage.
   struct Watch {
     FinishPredictor predictor;
+    std::uint32_t standby_call = 0;  // The latest.
     // Of its oldest unfinished step:
     Time since;             // when the die could start on it,
     bool launched = false;  // whether `since` allows for the launch yet,
@@ -66,11 +74,25 @@ class DiePipeline final : public Pipeline {
     std::vector<double> profile;
   };
 
+  kernels::StepForm form_of(std::uint32_t number) const override {
+    return kernels::form_of(reader_.control(number));
+  }
+  void post_step(std::uint32_t stage, std::uint32_t number) override;
+  void post_standby(std::uint32_t stage, const kernels::StepForm& form,
+                    const kernels::StandbyOrder& order) override;
+  void visit(std::uint32_t stage, std::uint32_t urgency) override;
+  void expect_visit(std::uint32_t stage) override {
+    if (early_swap) group_[stage].expect_visit();
+  }
+  void set_permit(std::uint32_t stage, kernels::Permit permit) override {
+    board_.set_permit(stage, permit);
+  }
+
   Passage& step(std::uint32_t number) { return steps_[number % steps_.size()]; }
   void advance();
   void note_launch(std::uint32_t stage);
   void collect(std::uint32_t stage, Time now);
-  void dispatch(std::uint32_t stage);
+  void serve(std::uint32_t stage, Time now);
   void run_profiled(std::uint32_t stage);
   Time watch_over(std::uint32_t stage, Time now);
   StepResult take_result();
@@ -81,6 +103,8 @@ class DiePipeline final : public Pipeline {
   kernels::StepWriter writer_{group_.memory(), shape_};
   kernels::StepReader reader_{group_.memory(), shape_};
   Flow flow_{shape_.stage_count, deployment_.last_step()};
+  kernels::StandbyBoard board_{group_.memory(), shape_};
+  Dispatcher dispatcher_{*this, flow_};
   Thermostat thermostat_{group_};
   Recorder recorder_{deployment_};
   std::vector<Passage> steps_;

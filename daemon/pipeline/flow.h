@@ -2,6 +2,7 @@
 
 // Where each step in flight has got to. Pure: real and modelled pipelines run the same code.
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -20,22 +21,31 @@ class Flow {
   }
 
   std::uint32_t submit() { return ++submitted_; }
-  // Hands the stage its next ready step, and returns that step's number.
+  // Hands the stage its next step, and returns that step's number.
   std::uint32_t queue(std::uint32_t stage) { return ++queued_[stage]; }
   std::uint32_t finish(std::uint32_t stage) { return ++finished_[stage]; }
+  // The stage will not run the steps that it has not finished, unless it is handed them again.
+  void take_back(std::uint32_t stage) { queued_[stage] = finished_[stage]; }
   std::uint32_t take() { return ++taken_; }
 
+  std::uint32_t stage_count() const { return stage_count_; }
   std::uint32_t submitted() const { return submitted_; }
+  std::uint32_t queued(std::uint32_t stage) const { return queued_[stage]; }
   std::uint32_t finished(std::uint32_t stage) const { return finished_[stage]; }
   std::uint32_t in_flight() const { return submitted_ - taken_; }
   bool has_result() const { return finished_[stage_count_ - 1] != taken_; }
 
-  // Steps that have left the stage before and wait for a visit to this one.
+  // Steps that the stage has not been handed,
+  std::uint32_t pending(std::uint32_t stage) const { return submitted_ - queued_[stage]; }
+  // and those of them that have left the stage before.
   std::uint32_t ready(std::uint32_t stage) const {
-    return (stage == 0 ? submitted_ : finished_[stage - 1]) - queued_[stage];
+    return arrived(stage) - std::min(arrived(stage), running(stage));
   }
   // Steps handed to the stage that it has not finished.
   std::uint32_t running(std::uint32_t stage) const { return queued_[stage] - finished_[stage]; }
+
+  // A stage on standby is handed steps before they get to it.
+  bool is_at_work(std::uint32_t stage) const { return running(stage) > 0 && arrived(stage) > 0; }
 
   // How much a visit would unblock; ask before queue(). A die that is still computing loses
   // nothing by waiting. One that stands idle counts, with every starved die that it feeds.
@@ -47,6 +57,10 @@ class Flow {
   }
 
  private:
+  std::uint32_t arrived(std::uint32_t stage) const {
+    return (stage == 0 ? submitted_ : finished_[stage - 1]) - finished_[stage];
+  }
+
   std::uint32_t stage_count_;
   std::uint32_t submitted_;
   std::uint32_t taken_;

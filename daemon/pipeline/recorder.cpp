@@ -14,7 +14,7 @@ using rig::Lane;
 Recorder::Recorder(const Deployment& deployment)
     : deployment_(deployment), tallies_(deployment.shape().stage_count) {}
 
-void Recorder::on_launch(std::uint32_t stage, const StepControl& step) {
+void Recorder::count_traffic(std::uint32_t stage, const StepControl& step) {
   Tally& tally = tallies_[stage];
   ++tally.launches;
   tally.link_bytes += 4 * kernels::control_words(step.row_count, step.page_count) +
@@ -32,17 +32,19 @@ void Recorder::on_launch(std::uint32_t stage, const StepControl& step) {
   }
 }
 
-void Recorder::on_finish(std::uint32_t stage, const StepControl& step, std::uint32_t call,
-                         Time start, Time end) {
+void Recorder::on_finish(std::uint32_t stage, const StepControl& step,
+                         std::optional<std::uint32_t> call, Time start, Time end) {
+  count_traffic(stage, step);
   tallies_[stage].busy_ns += (end - start).count();
   if (trace_ == nullptr) return;
   const rig::Member& member = group_[stage];
   trace_->add({Lane::Kind::kDie, member.index()},
               step.kind == kernels::RowKind::kPrefill ? "prefill" : "decode", start, end,
               {{"step", step.number}, {"rows", step.row_count}});
+  if (!call) return;
   // The worker may not be back from the call yet, if the die computes inside it.
-  const bool made = protocol::reached(member.queue().made, call);
-  const worker::CallQueue::Entry& entry = member.queue().entry(call);
+  const bool made = protocol::reached(member.queue().made, *call);
+  const worker::CallQueue::Entry& entry = member.queue().entry(*call);
   trace_->add({Lane::Kind::kCpuWorker, member.index()}, "launch", from_ns(entry.started_ns),
               made ? from_ns(entry.ended_ns) : end, {{"step", step.number}});
 }

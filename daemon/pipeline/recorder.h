@@ -33,10 +33,9 @@ class Recorder {
  public:
   explicit Recorder(const Deployment& deployment);
 
-  void on_launch(std::uint32_t stage, const kernels::StepControl& step);
-  // `call` launched the step.
-  void on_finish(std::uint32_t stage, const kernels::StepControl& step, std::uint32_t call,
-                 protocol::Time start, protocol::Time end);
+  // `call` launched the step, unless it was on standby.
+  void on_finish(std::uint32_t stage, const kernels::StepControl& step,
+                 std::optional<std::uint32_t> call, protocol::Time start, protocol::Time end);
   void on_profile(std::uint32_t stage, protocol::Time start, std::span<const double> seconds);
   void on_result(std::uint32_t number, protocol::Time submitted);
   void on_drafts(std::uint64_t drafted, std::uint64_t accepted);
@@ -51,6 +50,8 @@ class Recorder {
     std::atomic<std::uint64_t> extra_link_bytes = 0;
     std::atomic<std::int64_t> busy_ns = 0;
   };
+
+  void count_traffic(std::uint32_t stage, const kernels::StepControl& step);
 
   const Deployment& deployment_;
   rig::Group& group_ = deployment_.group();

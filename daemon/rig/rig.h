@@ -42,6 +42,8 @@ struct RigInfo {
   std::string die_limit_reason;  // Not empty if only one die may be used at a time.
   bool overlap = true;           // Dies compute while they are out of the slot.
   bool overlap_proven = true;    // False on `swap` until swap-test has passed it.
+  bool standby = false;          // Dies are given steps beforehand, and wait for them.
+  bool standby_proven = true;    // False on real GPUs until swap-test has passed it.
   protocol::Duration die_timeout = std::chrono::seconds(30);
   std::uint32_t temp_slow_c = UINT32_MAX;
   std::uint32_t temp_stop_c = UINT32_MAX;

@@ -19,7 +19,7 @@ struct Named {
   bool takes_step;
 };
 
-constexpr std::array<Named, 10> kKinds{{
+constexpr std::array<Named, 11> kKinds{{
     {"hand-off", FaultKind::kHandOff, true},
     {"hang", FaultKind::kHang, true},
     {"crash", FaultKind::kCrash, true},
@@ -29,6 +29,7 @@ constexpr std::array<Named, 10> kKinds{{
     {"same-die", FaultKind::kSameDie, false},
     {"context-lost", FaultKind::kContextLost, false},
     {"no-overlap", FaultKind::kNoOverlap, false},
+    {"no-standby", FaultKind::kNoStandby, false},
     {"out-of-slot", FaultKind::kOutOfSlot, false},
 }};
 

@@ -17,6 +17,7 @@ enum class FaultKind {
   kSameDie,      // The die is really its neighbour: it has the same bus id and uuid.
   kContextLost,  // Every launch fails once the die has been out of the slot.
   kNoOverlap,    // Queued work stands still until a visit waits for it.
+  kNoStandby,    // A launch of steps on standby returns only when they are over.
   kOutOfSlot,    // The worker opens its die without waiting for the slot.
 };
 

@@ -42,7 +42,6 @@ class SimulatedDie final : public kernels::Die {
     first_stage_ = program.stage == 0;
     ring_ = ring;
     layout_ = layout;
-    last_step_ = 0;
   }
 
   void queue_upload(const Lease& lease, const kernels::Upload& upload) override {
@@ -55,11 +54,18 @@ class SimulatedDie final : public kernels::Die {
 
   void queue_step(const Lease& lease, const kernels::StepForm& form) override {
     start_step();
+    damage_if_due(form.number);
     queue(lease, [=, this](const Lease& now) { die_->queue_step(now, form); });
   }
 
+  void queue_standby(const Lease& lease, const kernels::StepForm& form,
+                     const kernels::StandbyOrder& order) override {
+    for (std::uint32_t i = 0; i < order.steps; ++i) start_step();
+    queue(lease, [=, this](const Lease& now) { die_->queue_standby(now, form, order); });
+    if (has(FaultKind::kNoStandby)) wait(lease);
+  }
+
   void queue_renumber(const Lease& lease, std::uint32_t last_step) override {
-    last_step_ = last_step;
     queue(lease, [=, this](const Lease& now) { die_->queue_renumber(now, last_step); });
   }
 
@@ -76,6 +82,7 @@ class SimulatedDie final : public kernels::Die {
 
   std::vector<double> profile_step(const Lease& lease, const kernels::StepForm& form) override {
     start_step();
+    damage_if_due(form.number);
     wait(lease);
     return die_->profile_step(lease, form);
   }
@@ -108,15 +115,20 @@ class SimulatedDie final : public kernels::Die {
 
   void start_step() {
     ++steps_;
-    ++last_step_;
     if (has(FaultKind::kCrash, steps_)) std::raise(SIGKILL);
     if (has(FaultKind::kContextLost) && swaps() != swaps_at_start_) {
       throw kernels::DieError("its context did not survive a swap (simulated)");
     }
     hung_ = hung_ || has(FaultKind::kHang, steps_);
-    if (has(FaultKind::kHandOff, steps_) && ring_ != nullptr) {
+    owes_damage_ = owes_damage_ || has(FaultKind::kHandOff, steps_);
+  }
+
+  // A step on standby does not exist yet when it is launched, so the damage waits for one that
+  // does.
+  void damage_if_due(std::uint32_t number) {
+    if (std::exchange(owes_damage_, false) && ring_ != nullptr) {
       // The first stage is handed tokens, and the others a residual.
-      const std::uint64_t mailbox = last_step_ % layout_.depth * layout_.mailbox_bytes;
+      const std::uint64_t mailbox = number % layout_.depth * layout_.mailbox_bytes;
       ring_[mailbox + (first_stage_ ? sizeof(kernels::StepControl) : layout_.residual)] ^=
           std::byte{1};
     }
@@ -146,7 +158,7 @@ class SimulatedDie final : public kernels::Die {
   std::byte* ring_ = nullptr;
   kernels::RingLayout layout_{};
   std::uint32_t steps_ = 0;
-  std::uint32_t last_step_ = 0;  // Its number.
+  bool owes_damage_ = false;
   bool hung_ = false;
   std::vector<std::function<void(const Lease&)>> standing_;
 };

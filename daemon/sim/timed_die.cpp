@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "daemon/protocol/clock.h"
+#include "kernels/die/host_standby.h"
 #include "kernels/ops/k80_times.h"
 #include "kernels/ops/ring.h"
 
@@ -52,6 +53,17 @@ class TimedDie final : public kernels::Die {
                                       mailbox + layout_.predictions,
                                       prediction_count(control) * sizeof(kernels::Prediction) / 4);
     std::atomic_ref(mark.number).store(number_, std::memory_order_release);
+  }
+
+  void queue_standby(const Lease& lease, const kernels::StepForm& form,
+                     const kernels::StandbyOrder& order) override {
+    if (ring_ == nullptr) throw kernels::DieError("a step before any program");
+    std::uint32_t left = order.steps;
+    for (; left > 0 && await_step(ring_, layout_, program_.stage, number_ + 1, order); --left) {
+      queue_step(lease, form);
+    }
+    std::this_thread::sleep_for(
+        protocol::from_seconds(left * kernels::k80::dismissed_seconds(program_)));
   }
 
   void queue_renumber(const Lease&, std::uint32_t last_step) override { number_ = last_step; }

@@ -40,6 +40,10 @@ struct Mark {
 struct RunStep {
   kernels::StepForm form;
 };
+struct StandBy {
+  kernels::StepForm form;
+  kernels::StandbyOrder order;
+};
 struct Renumber {
   std::uint32_t last_step;
 };
@@ -58,9 +62,10 @@ struct CountPatternErrors {
 };
 }  // namespace call
 
-using Call = std::variant<call::Open, call::Info, call::Load, call::Upload, call::Mark,
-                          call::RunStep, call::Renumber, call::Wait, call::Check, call::Profile,
-                          call::MeasureCeilings, call::WritePattern, call::CountPatternErrors>;
+using Call =
+    std::variant<call::Open, call::Info, call::Load, call::Upload, call::Mark, call::RunStep,
+                 call::StandBy, call::Renumber, call::Wait, call::Check, call::Profile,
+                 call::MeasureCeilings, call::WritePattern, call::CountPatternErrors>;
 
 struct InfoReply {
   std::array<char, 256> name;
@@ -106,7 +111,6 @@ struct alignas(4096) CallQueue {
   std::atomic<std::uint32_t> failed;
   std::array<char, 2048> failure;
   std::atomic<std::uint32_t> steps;          // Launched so far.
-  std::atomic<std::uint32_t> last_step;      // The number of the latest.
   std::atomic<std::uint64_t> allocations;    // By the worker's C++ code, so far.
   std::atomic<std::int32_t> detached_pid;    // Of the process that plays a simulated die, or 0.
   std::atomic<std::uint32_t> temperature_c;  // As last read, like the next, or 0.

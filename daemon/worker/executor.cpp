@@ -43,7 +43,6 @@ struct CallMaker {
     require(load.program_bytes <= rest.size(), "a program longer than the payload");
     const kernels::Program program = kernels::deserialize(rest.first(load.program_bytes));
     tensors = program.tensors;
-    queue.last_step = 0;
     die.load(lease, program, shared(load.ring_offset, kernels::ring_bytes(layout)), layout);
   }
 
@@ -62,9 +61,11 @@ struct CallMaker {
   }
 
   void operator()(const call::RunStep& step) const { die.queue_step(lease, step.form); }
+  void operator()(const call::StandBy& standby) const {
+    die.queue_standby(lease, standby.form, standby.order);
+  }
   void operator()(const call::Renumber& renumber) const {
     die.queue_renumber(lease, renumber.last_step);
-    queue.last_step = renumber.last_step;
   }
   void operator()(const call::Wait&) const { die.wait(lease); }
   void operator()(const call::Check&) const { die.check(lease); }
@@ -96,7 +97,9 @@ bool Executor::drain(const kernels::Lease& lease) {
     CallQueue::Entry& entry = queue_.entry(++number);
     const Call call = entry.call;
     const bool wants_reply = entry.wants_reply;
-    allocated |= !is_one_of<call::RunStep, call::Upload, call::Mark, call::Wait, call::Check>(call);
+    allocated |=
+        !is_one_of<call::RunStep, call::StandBy, call::Upload, call::Mark, call::Wait, call::Check>(
+            call);
     entry.started_ns.store(protocol::to_ns(protocol::Clock::now()), std::memory_order_release);
     try {
       if (queue_.failed == 0) make(lease, call);
@@ -107,10 +110,9 @@ bool Executor::drain(const kernels::Lease& lease) {
       if (on_failure) on_failure(lease);
       fail(error.what());
     }
-    if (is_one_of<call::RunStep, call::Profile>(call)) {
-      ++queue_.steps;
-      ++queue_.last_step;
-    }
+    if (is_one_of<call::RunStep, call::Profile>(call)) ++queue_.steps;
+    if (const auto* standby = std::get_if<call::StandBy>(&call))
+      queue_.steps += standby->order.steps;
     entry.ended_ns = protocol::to_ns(protocol::Clock::now());
     queue_.allocations.store(allocation_count(), std::memory_order_relaxed);
     queue_.made.store(number, std::memory_order_release);

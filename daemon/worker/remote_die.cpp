@@ -40,6 +40,11 @@ class RemoteDie final : public kernels::Die {
     with(lease).enqueue(call::RunStep{form});
   }
 
+  void queue_standby(const Lease& lease, const kernels::StepForm& form,
+                     const kernels::StandbyOrder& order) override {
+    with(lease).enqueue(call::StandBy{form, order});
+  }
+
   void queue_renumber(const Lease& lease, std::uint32_t last_step) override {
     with(lease).enqueue(call::Renumber{last_step});
   }

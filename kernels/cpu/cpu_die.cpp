@@ -92,6 +92,11 @@ class CpuDie final : public Die {
     stage().run_step(form, {});
   }
 
+  void queue_standby(const Lease& lease, const StepForm& form, const StandbyOrder& order) override {
+    lease.check();
+    stage().stand_by(form, order);
+  }
+
   void queue_renumber(const Lease& lease, std::uint32_t last_step) override {
     lease.check();
     stage().renumber(last_step);

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "kernels/die/host_standby.h"
 #include "kernels/ops/drafting.h"
 #include "kernels/ops/ring.h"
 
@@ -58,6 +59,13 @@ void Stage::run_step(const StepForm& form, std::span<double> seconds) {
   mark.status = status;
   mark.checksum = status == StepStatus::kOk ? hand_off(step) : 0;
   __atomic_store_n(&mark.number, number_, __ATOMIC_RELEASE);
+}
+
+void Stage::stand_by(const StepForm& form, const StandbyOrder& order) {
+  for (std::uint32_t i = 0; i < order.steps; ++i) {
+    if (!await_step(ring_, ring_layout_, program_.stage, number_ + 1, order)) return;
+    run_step(form, {});
+  }
 }
 
 // What arrives is copied first and checked afterwards, so what was checked is what is used.

@@ -24,6 +24,7 @@ class Stage {
 
   // `seconds` is empty, or takes the time of each operation.
   void run_step(const StepForm& form, std::span<double> seconds);
+  void stand_by(const StepForm& form, const StandbyOrder& order);
   void renumber(std::uint32_t last_step) { number_ = last_step; }
 
  private:

@@ -19,7 +19,7 @@ set(device_flags -x cuda --cuda-device-only --cuda-gpu-arch=sm_37 -nocudainc -no
 file(GLOB device_headers CONFIGURE_DEPENDS device/*.cuh)
 list(APPEND device_headers arguments.h chain_arguments.h float_bits.h formats.h order.h packing.h
      product_arguments.h ../ops/portable.h
-     ../ops/drafting.h ../ops/sampling.h ../ops/step.h ../quant/tables.h)
+     ../ops/drafting.h ../ops/sampling.h ../ops/standby.h ../ops/step.h ../quant/tables.h)
 
 set(images)
 set(IMAGE_LIST)

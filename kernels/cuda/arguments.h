@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "kernels/ops/standby.h"
 #include "kernels/ops/step.h"
 
 namespace diemux::kernels::cuda {
@@ -30,6 +31,8 @@ struct StepState {
   StepStatus status;
   std::uint32_t partial_checksum;  // Zero between kernels, like every `arrivals`.
   std::uint32_t arrivals;
+  std::uint32_t is_dismissed;  // From a wait that ended its order, until that step ends.
+  std::uint32_t ended_order;
   StepControl control;  // Followed by its lists.
 };
 
@@ -48,6 +51,15 @@ struct HostRing {
 DIEMUX_PORTABLE std::uint8_t* mailbox_of(const HostRing& ring, std::uint32_t number) {
   return ring.base + number % ring.layout.depth * ring.layout.mailbox_bytes;
 }
+
+struct AwaitArgs {
+  HostRing ring;
+  StepState* step;
+  StandbyWords* words;
+  std::uint32_t stage;
+  std::uint32_t order;
+  std::uint32_t patience_ns;
+};
 
 struct ReceiveControlArgs {
   HostRing ring;

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "kernels/cuda/packing.h"
 #include "kernels/cuda/probes.h"
 #include "kernels/cuda/step_graph.h"
@@ -46,6 +49,7 @@ class CudaDie final : public Die {
     for (const Bucket bucket : buckets(program_)) {
       graphs_.emplace_back(lease, context_, loaded, bucket);
     }
+    await_kernel_ = context_.resolve(lease, await_, await_argument_);
     context_.synchronize(lease);
   }
 
@@ -77,6 +81,25 @@ class CudaDie final : public Die {
   void queue_step(const Lease& lease, const StepForm& form) override {
     launch(lease, models_graph(form));
     queue_drafter(lease, form);
+  }
+
+  void queue_standby(const Lease& lease, const StepForm& form, const StandbyOrder& order) override {
+    const StepGraph& graph = form.row_count == 1 && !form.has_runs
+                                 ? graph_for(Phase::kLoneRowOnStandby, form.kind, 1)
+                                 : models_graph(form);
+    const AwaitArgs args{
+        ring_,
+        device_pointer<StepState>(vram_.addresses().scratch[kStep]),
+        &standby_words(reinterpret_cast<std::byte*>(ring_.base), ring_.layout, program_.stage),
+        program_.stage,
+        order.id,
+        std::min(order.patience_ms, kMaxStandbyPatienceMs) * 1'000'000};
+    std::memcpy(await_.argument, &args, sizeof args);
+    for (std::uint32_t i = 0; i < order.steps; ++i) {
+      context_.run(lease, await_kernel_);
+      launch(lease, graph);
+      queue_drafter(lease, form);
+    }
   }
 
   void queue_renumber(const Lease& lease, std::uint32_t last_step) override {
@@ -162,6 +185,10 @@ class CudaDie final : public Die {
   Vram vram_;
   HostRing ring_{};
   std::vector<StepGraph> graphs_;
+  // Resolved beforehand, since that allocates.
+  Launch await_{{"step", "await_step"}, {}, kWarpLanes, AwaitArgs{}};
+  void* await_argument_ = nullptr;
+  CUDA_KERNEL_NODE_PARAMS await_kernel_{};
   Pattern pattern_;
 };
 

@@ -134,7 +134,7 @@ class Lowering {
 
  private:
   bool is_decode() const { return bucket_.kind == RowKind::kDecode; }
-  bool has_runs() const { return bucket_.phase != Phase::kModel; }
+  bool has_runs() const { return bucket_.phase >= Phase::kModelWithRuns; }
 
   void add_operations() {
     for (; operation_ < end_; ++operation_) std::visit(*this, program_.operations[operation_]);
@@ -163,7 +163,7 @@ class Lowering {
     if (!is_decode()) return add_all(lower_prefill(loaded_, bucket_.max_rows, operation));
     const auto rest = std::span(program_.operations).subspan(operation_);
     LoweredProducts lowered = lower_decode(
-        loaded_, bucket_.max_rows, merging_ == Merging::kAcrossOperations ? rest : rest.first(1));
+        loaded_, bucket_, merging_ == Merging::kAcrossOperations ? rest : rest.first(1));
     add_all(std::move(lowered.launches));
     operation_ += lowered.operation_count - 1;
   }
@@ -272,6 +272,7 @@ std::vector<Bucket> buckets(const Program& program) {
   };
   add_decode(Phase::kModel);
   add_prefill(Phase::kModel);
+  all.push_back({RowKind::kDecode, 1, Phase::kLoneRowOnStandby});
   add_decode(Phase::kModelWithRuns);
   if (!program.has_drafter()) return all;
   add_decode(Phase::kFollow);

@@ -10,8 +10,15 @@
 
 namespace diemux::kernels::cuda {
 
-// A step is one of the first two. On a die with a drafter, the others follow it, in this order.
-enum class Phase : std::uint8_t { kModel, kModelWithRuns, kFollow, kPass, kSend };
+// A step is one of the first three. On a die with a drafter, the others follow it, in this order.
+enum class Phase : std::uint8_t {
+  kModel,
+  kLoneRowOnStandby,
+  kModelWithRuns,
+  kFollow,
+  kPass,
+  kSend
+};
 
 // The steps that one list of launches serves.
 struct Bucket {

@@ -55,8 +55,9 @@ std::size_t add_to(MatvecChain& chain, std::span<const Operation> operations) {
 
 }  // namespace
 
-LoweredProducts lower_decode(const LoadedProgram& loaded, std::uint32_t rows,
+LoweredProducts lower_decode(const LoadedProgram& loaded, Bucket bucket,
                              std::span<const Operation> operations) {
+  const std::uint32_t rows = bucket.max_rows;
   // Several rows chain their experts with the router and the shared expert, which are too small to
   // repay launches of their own.
   const auto first_two = operations.first(std::min<std::size_t>(operations.size(), 2));
@@ -65,9 +66,10 @@ LoweredProducts lower_decode(const LoadedProgram& loaded, std::uint32_t rows,
   if (rows == 1 || experts != first_two.end()) {
     const std::size_t most = rows == 1 ? operations.size() : experts - first_two.begin() + 1;
     const std::uint32_t together = takes_rows_together(loaded) ? rows : 1;
-    // One row's launches do not wait to read the step.
+    // One row's launches do not wait to read the step, unless it may have been dismissed.
+    const bool is_certain = rows == 1 && bucket.phase == Phase::kModel;
     MatvecChain chain(
-        loaded, {.row_count = rows == 1 ? nullptr : row_count_of(loaded), .most_rows = together},
+        loaded, {.row_count = is_certain ? nullptr : row_count_of(loaded), .most_rows = together},
         rows / together);
     std::size_t count = 0;
     for (std::size_t taken = 1; taken > 0 && count < most; count += taken) {

@@ -16,7 +16,7 @@ struct LoweredProducts {
 
 // Lowers the first of `operations`, a Project or Experts, and the next ones that can share its
 // launch.
-LoweredProducts lower_decode(const LoadedProgram& loaded, std::uint32_t rows,
+LoweredProducts lower_decode(const LoadedProgram& loaded, Bucket bucket,
                              std::span<const Operation> operations);
 
 // Logits come from the decode kernels for prompts too, since a prompt mostly wants one row of them.

@@ -9,6 +9,7 @@
 
 #include "kernels/die/lease.h"
 #include "kernels/ops/program.h"
+#include "kernels/ops/standby.h"
 #include "kernels/ops/step.h"
 
 namespace diemux::kernels {
@@ -70,6 +71,9 @@ class Die {
   // Runs the next step, which the stage before must have finished. No allocation, and one launch,
   // with more for a drafter.
   virtual void queue_step(const Lease& lease, const StepForm& form) = 0;
+  // Queues steps of generated rows that wait for their turn, as ops/standby.h describes.
+  virtual void queue_standby(const Lease& lease, const StepForm& form,
+                             const StandbyOrder& order) = 0;
   // The next step is number `last_step` + 1. Dies that have run different steps agree again by
   // this.
   virtual void queue_renumber(const Lease& lease, std::uint32_t last_step) = 0;

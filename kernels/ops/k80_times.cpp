@@ -195,6 +195,11 @@ double step_seconds(const Program& program, RowKind kind, std::span<const Span> 
   return seconds;
 }
 
+double dismissed_seconds(const Program& program) {
+  constexpr double kEmptyKernelS = 6e-6;
+  return kStepS + kEmptyKernelS * static_cast<double>(program.operations.size());
+}
+
 double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Span> spans,
                         std::uint32_t passes) {
   std::array<Span, kMaxSpans> last_rows{};

@@ -39,6 +39,8 @@ double operation_seconds(const Program& program, const Operation& operation, Row
                          std::span<const Span> spans);
 // With the start and the end of the step, and its hand-offs.
 double step_seconds(const Program& program, RowKind kind, std::span<const Span> spans);
+// Of a step on standby that is dismissed: its kernels start, and find nothing to do.
+double dismissed_seconds(const Program& program);
 // What a drafter adds to the last stage's step: following its spans, and `passes` guesses for each.
 double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Span> spans,
                         std::uint32_t passes);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <stdexcept>
 
@@ -116,6 +117,15 @@ RingLayout ring_layout(const RingShape& shape) {
   return layout;
 }
 
+std::uint64_t ring_bytes(const RingLayout& layout) {
+  static_assert(kMaxStages * sizeof(StandbyWords) <= kMemoryPageBytes);
+  return layout.mailbox_bytes * layout.depth + kMemoryPageBytes;
+}
+
+StandbyWords& standby_words(std::byte* ring, const RingLayout& layout, std::uint32_t stage) {
+  return reinterpret_cast<StandbyWords*>(ring + layout.mailbox_bytes * layout.depth)[stage];
+}
+
 std::uint32_t checksum(std::uint32_t key, const void* words, std::size_t count,
                        std::uint32_t first_index) {
   std::uint32_t sum = 0;
@@ -133,13 +143,33 @@ StepForm form_of(const StepControl& control) {
           .span_count = control.span_count,
           .draft_passes = control.drafting.passes,
           .follows = control.drafting.follows != 0,
-          .has_runs = has_runs(control)};
+          .has_runs = has_runs(control),
+          .number = control.number};
 }
 
-Drafting drafting_of(std::span<const SpanInput> spans) {
-  if (std::ranges::none_of(spans, &SpanInput::follows)) return {};
-  return {.follows = 1,
-          .passes = std::ranges::min(spans, {}, &SpanInput::draft_passes).draft_passes};
+StepControl outline_of(RowKind kind, std::span<const SpanInput> spans) {
+  StepControl control{.kind = kind};
+  for (const SpanInput& input : spans) {
+    const auto rows = static_cast<std::uint32_t>(input.tokens.size());
+    control.spans[control.span_count++] = {.first_row = control.row_count,
+                                           .row_count = rows,
+                                           .position = input.position,
+                                           .state = input.state,
+                                           .output_count = input.output_count,
+                                           .journal = input.journal,
+                                           .replayed = input.replayed,
+                                           .unsettled = input.unsettled,
+                                           .next_token = input.next_token,
+                                           .sampling = input.sampling};
+    control.row_count += rows;
+    control.output_count += input.output_count;
+  }
+  control.token_count = control.row_count;
+  if (std::ranges::any_of(spans, &SpanInput::follows)) {
+    control.drafting = {
+        .follows = 1, .passes = std::ranges::min(spans, {}, &SpanInput::draft_passes).draft_passes};
+  }
+  return control;
 }
 
 StepWriter::StepWriter(std::span<std::byte> ring, const RingShape& shape)
@@ -151,40 +181,23 @@ void StepWriter::write(std::uint32_t number, RowKind kind, std::span<const SpanI
                        std::span<const StateCommand> commands) {
   require(spans.size() <= kMaxSpans, "too many spans");
   require(commands.size() <= kMaxStateCommands, "too many state commands");
-  StepControl control{};
+  StepControl control = outline_of(kind, spans);
   control.number = number;
-  control.kind = kind;
-  control.drafting = drafting_of(spans);
+  require(kind == RowKind::kPrefill || control.row_count <= kMaxDecodeRows, "too many rows");
+  require(control.row_count <= shape_.capacity.step_rows, "too many rows");
+  require(control.output_count <= shape_.capacity.step_outputs, "too many outputs");
+  require(control.drafting.passes * control.span_count <= kMaxDrafts, "too many drafts");
   for (const StateCommand& command : commands) {
     check_command(command, shape_.capacity);
     control.commands[control.command_count++] = command;
   }
   std::byte* mailbox = ring_.data() + number % layout_.depth * layout_.mailbox_bytes;
-  for (const SpanInput& input : spans) {
-    check_span(input, kind, shape_);
-    Span& span = control.spans[control.span_count];
-    span = {.first_row = control.row_count,
-            .row_count = static_cast<std::uint32_t>(input.tokens.size()),
-            .position = input.position,
-            .state = input.state,
-            .first_page = control.page_count,
-            .output_count = input.output_count,
-            .journal = input.journal,
-            .replayed = input.replayed,
-            .unsettled = input.unsettled,
-            .next_token = input.next_token,
-            .sampling = input.sampling};
-    control.row_count += span.row_count;
-    require(kind == RowKind::kPrefill || control.row_count <= kMaxDecodeRows, "too many rows");
-    write_filters(mailbox, input, control);
-    ++control.span_count;
-    control.output_count += span.output_count;
-    control.page_count += pages_in_use(input, shape_.capacity).size();
+  for (std::uint32_t index = 0; index < spans.size(); ++index) {
+    check_span(spans[index], kind, shape_);
+    write_filters(mailbox, spans[index], index, control);
+    control.spans[index].first_page = control.page_count;
+    control.page_count += pages_in_use(spans[index], shape_.capacity).size();
   }
-  require(control.row_count <= shape_.capacity.step_rows, "too many rows");
-  require(control.output_count <= shape_.capacity.step_outputs, "too many outputs");
-  require(control.drafting.passes * control.span_count <= kMaxDrafts, "too many drafts");
-  control.token_count = control.row_count;
 
   std::byte* lists = put<StepControl>(mailbox, {&control, 1});
   for (const SpanInput& input : spans) lists = put(lists, input.tokens);
@@ -194,16 +207,15 @@ void StepWriter::write(std::uint32_t number, RowKind kind, std::span<const SpanI
   std::memcpy(mailbox, &sum, sizeof sum);
 }
 
-// For the span that is being added, whose rows are the last so far.
-void StepWriter::write_filters(std::byte* mailbox, const SpanInput& input,
+void StepWriter::write_filters(std::byte* mailbox, const SpanInput& input, std::uint32_t span,
                                StepControl& control) const {
+  const std::uint32_t end = control.spans[span].first_row + control.spans[span].row_count;
   const std::uint32_t outputs = input.filters.empty()               ? 0
                                 : control.kind == RowKind::kPrefill ? 1
                                                                     : input.output_count;
   for (std::uint32_t output = 0; output < outputs; ++output) {
     const Filter& filter = input.filters[input.filters.size() == 1 ? 0 : output];
-    const std::size_t index =
-        filter_index(control, control.span_count, control.row_count - outputs + output);
+    const std::size_t index = filter_index(control, span, end - outputs + output);
     control.filters[index] = {static_cast<std::uint16_t>(filter.adjustments.size()),
                               static_cast<std::uint16_t>(filter.mask.empty() ? 0 : 1)};
     put(mailbox + layout_.adjustments + index * kMaxAdjustments * sizeof(Adjustment),
@@ -223,6 +235,12 @@ const std::byte* StepReader::mailbox(std::uint32_t number) const {
 
 const StepControl& StepReader::control(std::uint32_t number) const {
   return *reinterpret_cast<const StepControl*>(mailbox(number));
+}
+
+std::uint32_t StepReader::newest_step() const {
+  std::uint32_t newest = 0;
+  for (std::uint32_t i = 0; i < layout_.depth; ++i) newest = std::max(newest, control(i).number);
+  return newest;
 }
 
 std::optional<StepStatus> StepReader::status(std::uint32_t number, std::uint32_t stage) const {
@@ -247,6 +265,14 @@ std::optional<std::span<const Prediction>> StepReader::predictions(std::uint32_t
 std::span<const float> StepReader::logits(std::uint32_t number, std::uint32_t output) const {
   const auto* rows = reinterpret_cast<const float*>(mailbox(number) + layout_.logits);
   return {rows + std::size_t{output} * layout_.vocabulary, layout_.vocabulary};
+}
+
+void StandbyBoard::set_permit(std::uint32_t stage, Permit permit) const {
+  std::atomic_ref(words_[stage].permit) = permit;
+}
+
+std::uint32_t StandbyBoard::ended_order(std::uint32_t stage) const {
+  return std::atomic_ref(words_[stage].ended_order);
 }
 
 }  // namespace diemux::kernels

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "kernels/ops/program.h"
+#include "kernels/ops/standby.h"
 #include "kernels/ops/step.h"
 
 namespace diemux::kernels {
@@ -24,9 +25,8 @@ struct RingShape {
 
 RingLayout ring_layout(const RingShape& shape);
 // A whole number of memory pages.
-inline std::uint64_t ring_bytes(const RingLayout& layout) {
-  return layout.mailbox_bytes * layout.depth;
-}
+std::uint64_t ring_bytes(const RingLayout& layout);
+StandbyWords& standby_words(std::byte* ring, const RingLayout& layout, std::uint32_t stage);
 
 // The most bytes that a control block and its lists take.
 std::uint32_t max_control_bytes(const Capacity& capacity);
@@ -70,7 +70,8 @@ struct SpanInput {
   std::uint32_t draft_passes = 0;
 };
 
-Drafting drafting_of(std::span<const SpanInput> spans);
+// A step's control block without its number, commands, filters and pages. Takes at most kMaxSpans.
+StepControl outline_of(RowKind kind, std::span<const SpanInput> spans);
 
 // The side of the ring on which steps enter. Allocates nothing.
 class StepWriter {
@@ -83,7 +84,8 @@ class StepWriter {
              std::span<const StateCommand> commands = {});
 
  private:
-  void write_filters(std::byte* mailbox, const SpanInput& input, StepControl& control) const;
+  void write_filters(std::byte* mailbox, const SpanInput& input, std::uint32_t span,
+                     StepControl& control) const;
 
   std::span<std::byte> ring_;
   RingShape shape_;
@@ -97,6 +99,9 @@ class StepReader {
 
   // Of a step that has been written, until its mailbox is used again.
   const StepControl& control(std::uint32_t number) const;
+
+  // The highest number that any mailbox holds.
+  std::uint32_t newest_step() const;
 
   // Nothing while `stage` has not finished step `number`.
   std::optional<StepStatus> status(std::uint32_t number, std::uint32_t stage) const;
@@ -112,6 +117,20 @@ class StepReader {
   std::span<const std::byte> ring_;
   std::uint32_t last_stage_;
   RingLayout layout_;
+};
+
+// The host's side of standby.h. Needs no slot.
+class StandbyBoard {
+ public:
+  StandbyBoard(std::span<std::byte> ring, const RingShape& shape)
+      : words_(&standby_words(ring.data(), ring_layout(shape), 0)) {}
+
+  // After the control blocks that it permits.
+  void set_permit(std::uint32_t stage, Permit permit) const;
+  std::uint32_t ended_order(std::uint32_t stage) const;
+
+ private:
+  StandbyWords* words_;
 };
 
 }  // namespace diemux::kernels

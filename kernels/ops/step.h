@@ -103,6 +103,9 @@ struct StepForm {
   std::uint32_t draft_passes = 0;
   bool follows = false;
   bool has_runs = false;
+  std::uint32_t number = 0;  // Only for simulated faults: a die counts for itself.
+
+  bool operator==(const StepForm&) const = default;
 };
 
 // A stage that finds anything wrong computes nothing and still writes its mark.
@@ -111,6 +114,7 @@ enum class StepStatus : std::uint32_t {
   kBadControl,      // Stale or damaged.
   kBadHandOff,      // The residual was stale or damaged.
   kUpstreamFailed,  // The stage before reported a failure.
+  kDismissed,       // Never in a mark: there was no step to run. See standby.h.
 };
 
 struct alignas(64) StageMark {

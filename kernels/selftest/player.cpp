@@ -171,20 +171,39 @@ void Player::upload(const Lease& lease, Die& die, std::uint32_t stage, TensorId 
   die.wait(lease);
 }
 
-void Player::run_stage(const Lease& lease, Die& die, std::uint32_t index, bool profiles) {
+void Player::run_stage(const Lease& lease, Die& die, std::uint32_t index, Launching launching) {
   const Program& program = case_.stages[index].program;
   die.load(lease, program, ring_.data(), ring_layout(shape_));
   for (std::size_t id = 0; id < program.tensors.size(); ++id) {
     upload(lease, die, index, static_cast<TensorId>(id));
   }
   for (const StepForm& form : forms_) {
-    if (profiles) {
+    if (launching == Launching::kProfiled) {
       die.profile_step(lease, form);
+    } else if (launching == Launching::kOnStandby && form.kind == RowKind::kDecode) {
+      run_on_standby(lease, die, index, form);
     } else {
       die.queue_step(lease, form);
     }
   }
   die.wait(lease);
+}
+
+void Player::run_on_standby(const Lease& lease, Die& die, std::uint32_t stage,
+                            const StepForm& form) {
+  const StandbyBoard board(ring_, shape_);
+  const auto run_order = [&](std::uint32_t id, Permit permit, std::uint32_t patience_ms) {
+    board.set_permit(stage, permit);
+    die.queue_standby(lease, form, {id, 2, patience_ms});
+    die.wait(lease);
+    if (board.ended_order(stage) != id) throw DieError(fmt::format("order {} did not end", id));
+  };
+  const std::uint32_t first = 2 * form.number;
+  run_order(first, {first + 1, form.number}, kMaxStandbyPatienceMs);
+  if (StepReader(ring_, shape_).status(form.number, stage)) {
+    throw DieError(fmt::format("step {} ran under another order's permit", form.number));
+  }
+  run_order(first + 1, {first + 1, form.number}, 1);
 }
 
 Outputs Player::outputs() const {
@@ -205,9 +224,11 @@ Outputs Player::outputs() const {
 }
 
 Outputs play(const Lease& lease, Die& die, const Case& played, const Script& script,
-             std::span<std::byte> shared) {
+             std::span<std::byte> shared, Launching launching) {
   Player player(played, script, shared);
-  for (std::uint32_t i = 0; i < played.stages.size(); ++i) player.run_stage(lease, die, i);
+  for (std::uint32_t i = 0; i < played.stages.size(); ++i) {
+    player.run_stage(lease, die, i, launching);
+  }
   return player.outputs();
 }
 

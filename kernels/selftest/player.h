@@ -23,13 +23,17 @@ struct Output {
 // By sequence and position. The drafts of pass n count as sequence + n * kSequences.
 using Outputs = std::map<std::pair<std::uint32_t, std::uint32_t>, Output>;
 
+// On standby, each step of generated rows lies between steps that lapse or are dismissed.
+enum class Launching : std::uint8_t { kPlain, kProfiled, kOnStandby };
+
 class Player {
  public:
   // Writes all of the script's steps into a ring at the start of `shared`.
   Player(const Case& played, const Script& script, std::span<std::byte> shared);
 
   // Loads the stage, uploads its weights and runs every step.
-  void run_stage(const Lease& lease, Die& die, std::uint32_t index, bool profiles = false);
+  void run_stage(const Lease& lease, Die& die, std::uint32_t index,
+                 Launching launching = Launching::kPlain);
   // Throws DieError if a step failed.
   Outputs outputs() const;
 
@@ -37,6 +41,7 @@ class Player {
 
  private:
   void write_steps();
+  void run_on_standby(const Lease& lease, Die& die, std::uint32_t stage, const StepForm& form);
   void upload(const Lease& lease, Die& die, std::uint32_t stage, TensorId id);
 
   const Case& case_;
@@ -50,6 +55,6 @@ class Player {
 };
 
 Outputs play(const Lease& lease, Die& die, const Case& played, const Script& script,
-             std::span<std::byte> shared);
+             std::span<std::byte> shared, Launching launching = Launching::kPlain);
 
 }  // namespace diemux::kernels::selftest

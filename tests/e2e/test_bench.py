@@ -42,7 +42,7 @@ def end(event):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_reports_rates_stages_and_what_a_step_costs(llama, backend):
-    report = bench(llama, "--backend", backend, "--dies", 3, *SHORT)
+    report = bench(llama, "--backend", backend, "--dies", 3, "--standby", "off", *SHORT)
     prefill, decode = report["results"]
     assert report["prefill_tokens_per_s"] == prefill["tokens_per_s"] > 0
     assert report["decode_tokens_per_s"] == pytest.approx(sum(decode["runs"]) / 2)

@@ -30,6 +30,17 @@ def test_swap_test_passes_on_the_simulation(backend):
     counts = re.findall(r"(\d+) of 32 steps finished", result.stdout)
     assert len(counts) == 2
     assert all(int(count) >= 16 for count in counts)
+    assert len(re.findall(r"a step came back in \d+ us", result.stdout)) == 2
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_rig_without_standby_passes_and_is_told(backend):
+    options = ("--backend", backend, "--sim-fault", "no-standby:1", "--json")
+    result = diemux("swap-test", 0, 1, *SIM, *options)
+    report = json.loads(result.stdout)
+    assert (report["result"], report["overlap"], report["standby"]) == ("pass", True, False)
+    assert "need a visit for every step" in report["summary"]
+    assert "launches block" in result.stderr
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

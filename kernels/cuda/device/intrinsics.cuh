@@ -81,6 +81,13 @@ DEVICE float* dynamic_shared() {
   return dynamic_shared_floats;
 }
 
+// It wraps, and may advance only once a microsecond.
+DEVICE u32 clock_ns() {
+  u32 now;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
+  return now;
+}
+
 DEVICE void sync_block() {
   __syncthreads();
 }

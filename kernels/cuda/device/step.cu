@@ -34,8 +34,41 @@ DEVICE bool finish_checksum(StepState* step, u32& sum) {
 
 }  // namespace
 
+// Comes before each step on standby.
+KERNEL(await_step, AwaitArgs, kWarpLanes, 1) {
+  // Between looks, so that the card's other die keeps nearly all of their link.
+  constexpr u32 kPauseNs = 4000;
+  StepState* step = args.step;
+  if (thread_index() != 0) return;
+  if (step->ended_order != args.order) {
+    const u32 number = step->number + 1;
+    const u32 start = clock_ns();
+    for (u32 waited = 0; waited < args.patience_ns;) {
+      const u64 permit = load_fresh(reinterpret_cast<const u64*>(&args.words->permit));
+      const bool has_arrived =
+          args.stage == 0 ||
+          load_fresh(&marks_of(args.ring, number)[args.stage - 1].number) == number;
+      const Wait wait = judge_wait({static_cast<u32>(permit), static_cast<u32>(permit >> 32)},
+                                   args.order, number, has_arrived);
+      if (wait == Wait::kRun) return;
+      if (wait == Wait::kLeave) break;
+      for (const u32 looked = clock_ns() - start;
+           (waited = clock_ns() - start) - looked < kPauseNs;) {
+      }
+    }
+    step->ended_order = args.order;
+    fence_system();
+    static_cast<volatile StandbyWords*>(args.words)->ended_order = args.order;
+  }
+  step->is_dismissed = 1;
+}
+
 KERNEL(receive_control, ReceiveControlArgs, kBlockThreads, 1) {
   StepState* step = args.step;
+  if (step->is_dismissed != 0) {
+    if (thread_index() == 0) fail_step(step, StepStatus::kDismissed);
+    return;
+  }
   StepControl& control = step->control;
   const u32 number = step->number + 1;
   const auto* from = reinterpret_cast<const u32*>(mailbox_of(args.ring, number));
@@ -139,6 +172,8 @@ KERNEL(send, HandOffArgs, kBlockThreads, 1) {
   }
   fence_system();
   if (!finish_checksum(step, sum)) return;
+  step->is_dismissed = 0;
+  if (step->status == StepStatus::kDismissed) return;
 
   volatile StageMark* mark = marks_of(args.ring, step->number) + args.stage;
   mark->status = step->status;

@@ -15,7 +15,7 @@ namespace {
 using kernels::Lease;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-using Overlap = Outcome::Overlap;
+using Overlap = Outcome::Trial;
 using Result = Outcome::Result;
 
 TEST(SwapTimes, PercentilesAreByNearestRank) {
@@ -66,6 +66,22 @@ TEST_F(Verdict, OnlyAFullPassOnSwappedGpusTurnsOverlapOn) {
   EXPECT_TRUE(overlap_after({Result::kPass, Overlap::kWorks, 1}));
   survey_.dies[1].address = "0000:08:00.0";
   EXPECT_FALSE(launch::choose_rig({}, survey_).overlap);
+}
+
+TEST_F(Verdict, StandbyIsOnWhileItsLastTrialOnRealGpusHasPassed) {
+  survey_.layout = barswap::ModuleLayout::kShrink;
+  for (barswap::SurveyedDie& die : survey_.dies) die.mapped = true;
+  const auto standby_after = [this](Result result, Outcome::Trial trial, std::uint32_t real_gpus) {
+    save_standby_verdict({.result = result, .standby = trial, .real_gpus = real_gpus}, survey_, {});
+    return launch::choose_rig({}, survey_).standby;
+  };
+  using enum Outcome::Trial;
+  EXPECT_FALSE(standby_after(Result::kPass, kWorks, 0));
+  EXPECT_TRUE(standby_after(Result::kPass, kWorks, 1));
+  EXPECT_TRUE(standby_after(Result::kPass, kNotTried, 1));
+  EXPECT_FALSE(standby_after(Result::kPass, kFails, 1));
+  EXPECT_TRUE(standby_after(Result::kPass, kWorks, 1));
+  EXPECT_FALSE(standby_after(Result::kFail, kNotTried, 1));
 }
 
 TEST_F(Verdict, OnlyAFailureOnSwappedGpusTurnsItOff) {

@@ -112,7 +112,8 @@ class HashDies {
     for (const kernels::SpanInput& span : step.spans) {
       tips.push_back(predict(span, run(span, step.kind), predictions));
     }
-    for (std::uint32_t pass = 0; pass < kernels::drafting_of(step.spans).passes; ++pass) {
+    for (std::uint32_t pass = 0; pass < kernels::outline_of(step.kind, step.spans).drafting.passes;
+         ++pass) {
       for (Tip& tip : tips) {
         tip.hash = row_hash(tip.hash, tip.token, kernels::RowKind::kDecode);
         const bool errs = mix(tip.hash, pass) % 100 < wrong_drafts_percent;

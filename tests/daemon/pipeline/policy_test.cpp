@@ -9,6 +9,7 @@
 #include "daemon/launch/session.h"
 #include "daemon/pipeline/finish_predictor.h"
 #include "daemon/pipeline/flow.h"
+#include "daemon/pipeline/standby_policy.h"
 #include "daemon/rig/roster.h"
 
 namespace diemux {
@@ -73,6 +74,34 @@ TEST(Flow, AnIdleDieThatFeedsStarvedOnesIsTheMostUrgent) {
   flow.finish(0);
   EXPECT_GT(flow.urgency(1), flow.urgency(0));
   EXPECT_GT(flow.urgency(0), busy);
+}
+
+TEST(StandbyPolicy, GivesFewerStepsAfterEachLapseAndForgivesInTime) {
+  const kernels::StepForm row{.kind = kernels::RowKind::kDecode, .row_count = 1};
+  pipeline::StandbyPolicy policy;
+  const auto steps_after = [&](int rows) {
+    for (int i = 0; i < rows; ++i) policy.note(row);
+    return policy.steps_to_add(0);
+  };
+  EXPECT_EQ(steps_after(1), 0U);
+  EXPECT_EQ(steps_after(70), 32U);
+  for (const std::uint32_t expected : {16U, 8U, 4U, 0U, 0U}) {
+    policy.note_lapse();
+    EXPECT_EQ(steps_after(50), expected);
+  }
+  EXPECT_EQ(steps_after(30'000), 32U);
+}
+
+TEST(StandbyPolicy, CountsStepsThatTakeTheSameKernels) {
+  using kernels::RowKind;
+  pipeline::StandbyPolicy policy;
+  for (int i = 0; i < 20; ++i) policy.note({RowKind::kDecode, 3U + i % 2});
+  EXPECT_EQ(policy.usual_form().row_count, 4U);
+  EXPECT_EQ(policy.steps_to_add(0), 10U);
+  policy.note({RowKind::kDecode, 2});
+  EXPECT_EQ(policy.steps_to_add(0), 0U);
+  for (int i = 0; i < 20; ++i) policy.note({RowKind::kPrefill, 4});
+  EXPECT_EQ(policy.steps_to_add(0), 0U);
 }
 
 struct Looks {
@@ -153,6 +182,20 @@ TEST_F(ChooseRig, KeepsOverlapOffUntilSwapTestHasPassedIt) {
   barswap::RigState().save_overlap_verdict(barswap::rig_fingerprint(survey), true);
   EXPECT_TRUE(choose_rig({}, survey).overlap);
   EXPECT_FALSE(choose_rig({.overlap = "off"}, survey).overlap);
+}
+
+TEST_F(ChooseRig, KeepsStandbyOffOnRealGpusUntilSwapTestHasPassedIt) {
+  for (const ModuleLayout layout : {ModuleLayout::kSwap, ModuleLayout::kShrink}) {
+    const barswap::Survey survey = k80s(layout);
+    barswap::RigState().save_overlap_verdict(barswap::rig_fingerprint(survey), true);
+    EXPECT_FALSE(choose_rig({}, survey).standby);
+    EXPECT_THAT([&] { choose_rig({.standby = "on"}, survey); }, says("swap-test"));
+    barswap::RigState().save_standby_verdict(barswap::rig_fingerprint(survey), true);
+    EXPECT_TRUE(choose_rig({}, survey).standby);
+    EXPECT_FALSE(choose_rig({.standby = "off"}, survey).standby);
+    EXPECT_FALSE(choose_rig({.overlap = "off"}, survey).standby);
+    EXPECT_THAT([&] { choose_rig({.overlap = "off", .standby = "on"}, survey); }, says("overlap"));
+  }
 }
 
 TEST_F(ChooseRig, OffersOneDieOnTheOlderModule) {

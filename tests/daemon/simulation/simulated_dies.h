@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "daemon/engine/drive.h"
-#include "daemon/pipeline/flow.h"
+#include "daemon/pipeline/dispatcher.h"
 #include "daemon/rig/die_failure.h"
 #include "tests/daemon/engine/hash_dies.h"
 #include "tests/daemon/simulation/surroundings.h"
@@ -22,7 +22,7 @@ struct Harm {
   std::uint32_t poisoned_results = 0;
 };
 
-class SimulatedDies final : public pipeline::Pipeline {
+class SimulatedDies final : public pipeline::Pipeline, private pipeline::Dispatcher::Dies {
  public:
   SimulatedDies(Surroundings& around, const std::vector<std::uint32_t>& dies,
                 const kernels::Capacity& capacity)
@@ -52,6 +52,7 @@ class SimulatedDies final : public pipeline::Pipeline {
   bool load(const std::vector<std::uint32_t>& dies) {
     throw_if_lost();
     if (phase_ == Phase::kBeginning) {
+      withdraw_permits();
       for (Stage& stage : stages_) owe(stage, stage.is_loaded ? 1 : 0);
       phase_ = Phase::kSettling;
     }
@@ -65,6 +66,8 @@ class SimulatedDies final : public pipeline::Pipeline {
     memory_.spoil();
     flights_.clear();
     flow_ = pipeline::Flow(shape_.stage_count);
+    dispatcher_.emplace(static_cast<Dies&>(*this), flow_);
+    has_standby_ = !around_.one_in(4);
     has_been_loaded_ = true;
     phase_ = Phase::kAtRest;
     return true;
@@ -72,6 +75,7 @@ class SimulatedDies final : public pipeline::Pipeline {
 
   bool retire(std::uint32_t index) {
     Stage& stage = stages_.at(index);
+    withdraw_permits();
     stage.is_loaded = false;
     stage.owed_visits = 0;
     if (stage.is_vacant) return true;
@@ -99,7 +103,7 @@ class SimulatedDies final : public pipeline::Pipeline {
   void on_visit(std::uint32_t die) {
     const auto stage = std::ranges::find(stages_, die, &Stage::die);
     if (stage == stages_.end()) return;
-    stage->launched += std::exchange(stage->posted, 0);
+    std::ranges::copy(std::exchange(stage->posted, {}), std::back_inserter(stage->launched));
     if (stage->owed_visits > 0) owe(*stage, stage->owed_visits - 1);
   }
 
@@ -107,10 +111,9 @@ class SimulatedDies final : public pipeline::Pipeline {
   void compute() {
     const std::uint32_t index = around_.below(stages_.size());
     Stage& stage = stages_[index];
-    if (stage.launched == 0) return;
+    if (stage.launched.empty()) return;
     if (!around_.hung[stage.die]) {
-      --stage.launched;
-      flow_.finish(index);
+      run_next_launch(index);
     } else if (around_.one_in(10)) {
       note_loss(stage, protocol::Loss::kUnusable, "it hung");
     }
@@ -134,7 +137,8 @@ class SimulatedDies final : public pipeline::Pipeline {
       return kind == kernels::RowKind::kPrefill && span.position == 0 &&
              span.tokens[0] == kDeadlyToken;
     };
-    Flight& flight = flights_.emplace_back(Flight{memory_.run({kind, spans, commands})});
+    Flight& flight = flights_.emplace_back(
+        Flight{memory_.run({kind, spans, commands}), kernels::form_of(outline_of(kind, spans))});
     flight.is_damaged =
         std::exchange(damages_next_, false) || std::ranges::any_of(spans, is_deadly);
     if (flight.is_damaged) memory_.spoil();
@@ -147,10 +151,15 @@ class SimulatedDies final : public pipeline::Pipeline {
 
   std::optional<pipeline::StepResult> wait(pipeline::Time /*deadline*/) override {
     throw_if_lost();
+    pipeline::Dispatcher& dispatcher = dispatcher_.value();
+    if (in_flight() == 0) dispatcher.stand_down();
     for (std::uint32_t i = 0; i < stages_.size(); ++i) {
-      if (flow_.ready(i) == 0) continue;
-      around_.world.ask(stages_[i].die, flow_.urgency(i));
-      for (; flow_.ready(i) > 0; flow_.queue(i)) ++stages_[i].posted;
+      const std::uint32_t order = dispatcher.order_of(i);
+      if (order != 0 && stages_[i].ended_order == order) {
+        if (flow_.running(i) > 0) ++around_.tally["lapse under a permitted step"];
+        dispatcher.note_lapse(i);
+      }
+      dispatcher.serve(i, {.standby = has_standby_});
     }
     if (!flow_.has_result()) return std::nullopt;
     taken_ = std::move(flights_.front());
@@ -162,21 +171,80 @@ class SimulatedDies final : public pipeline::Pipeline {
 
  private:
   enum class Phase { kBeginning, kSettling, kUploading, kAtRest, kRunning };
+  struct Launch {
+    kernels::StepForm form;
+    std::uint32_t order = 0;  // Unless it is on standby.
+  };
   struct Stage {
     std::uint32_t die = 0;
     bool is_fresh = false;  // Its worker has had no call.
     bool is_loaded = false;
     bool is_vacant = false;
     std::uint32_t owed_visits = 0;
-    std::uint32_t posted = 0;
-    std::uint32_t launched = 0;
+    std::vector<Launch> posted;
+    std::deque<Launch> launched;
+    kernels::Permit permit;
+    std::uint32_t ended_order = 0;
     std::optional<rig::Failure> loss;
     bool is_loss_told = false;
   };
   struct Flight {
     std::vector<kernels::Prediction> predictions;
+    kernels::StepForm form;
     bool is_damaged = false;
   };
+
+  kernels::StepForm form_of(std::uint32_t number) const override {
+    kernels::StepForm form = flights_.at(flights_.size() - 1 - (flow_.submitted() - number)).form;
+    form.number = number;
+    return form;
+  }
+  void post_step(std::uint32_t stage, std::uint32_t number) override {
+    stages_[stage].posted.push_back({form_of(number)});
+  }
+  void post_standby(std::uint32_t stage, const kernels::StepForm& form,
+                    const kernels::StandbyOrder& order) override {
+    std::fill_n(std::back_inserter(stages_[stage].posted), order.steps, Launch{form, order.id});
+  }
+  void visit(std::uint32_t stage, std::uint32_t urgency) override {
+    around_.world.ask(stages_[stage].die, urgency);
+  }
+  void expect_visit(std::uint32_t stage) override {
+    around_.world.arbiter.request({protocol::VisitRequest::Kind::kExpect, stages_[stage].die});
+  }
+  void set_permit(std::uint32_t stage, kernels::Permit permit) override {
+    stages_[stage].permit = permit;
+  }
+  void withdraw_permits() {
+    for (Stage& stage : stages_) stage.permit = {};
+  }
+
+  // A die counts its steps, and runs the next one with whatever kernels it was given.
+  void run_next_launch(std::uint32_t index) {
+    Stage& stage = stages_[index];
+    const auto [form, order] = stage.launched.front();
+    const std::uint32_t number = flow_.finished(index) + 1;
+    const bool has_arrived = (index == 0 ? flow_.submitted() : flow_.finished(index - 1)) >= number;
+    if (order != 0) {
+      const kernels::Wait wait = judge_wait(stage.permit, order, number, index == 0 || has_arrived);
+      if (wait == kernels::Wait::kGoesOn && !around_.one_in(30)) return;
+      if (wait != kernels::Wait::kRun || stage.ended_order == order) {
+        stage.ended_order = order;
+        std::erase_if(stage.launched,
+                      [&](const Launch& each) { return each.order == stage.ended_order; });
+        return;
+      }
+      ++around_.tally["step on standby"];
+    }
+    stage.launched.pop_front();
+    ASSERT_TRUE(has_arrived) << "step " << number << " runs before its input is there";
+    const kernels::StepForm needed = form_of(number);
+    EXPECT_TRUE(order != 0 || form == needed) << "step " << number << " has another's launch";
+    EXPECT_TRUE(form.kind == needed.kind && form.row_count >= needed.row_count &&
+                form.span_count >= needed.span_count && form.draft_passes == needed.draft_passes &&
+                form.follows == needed.follows && form.has_runs == needed.has_runs);
+    flow_.finish(index);
+  }
 
   // The owner's refusals.
   void check_free(std::uint32_t die, bool is_own = false) const {
@@ -243,6 +311,8 @@ class SimulatedDies final : public pipeline::Pipeline {
   Phase phase_ = Phase::kBeginning;
   bool has_been_loaded_ = false;
   pipeline::Flow flow_{1};
+  std::optional<pipeline::Dispatcher> dispatcher_;
+  bool has_standby_ = false;
   std::deque<Flight> flights_;
   Flight taken_;
   bool damages_next_ = false;

@@ -211,12 +211,26 @@ TEST(Simulation, KeepsItsPromisesUnderFaults) {
   }
   for (const auto& [event, count] : tally) std::cout << event << ": " << count << '\n';
   if (chosen != nullptr) return;
-  for (const char* event :
-       {"whole reply", "whole reply across a fault", "cancelled", "cache hit", "failed for NaN",
-        "failed at its third fault", "failed for its length", "failed with its model",
-        "loss in service", "loss in a recovery", "stage loaded onto its die",
-        "stage moved to a spare", "model planned anew", "deadline missed", "takeover",
-        "abandoned worker", "pinned slot", "right and wrong guesses across a fault"}) {
+  for (const char* event : {"whole reply",
+                            "whole reply across a fault",
+                            "cancelled",
+                            "cache hit",
+                            "failed for NaN",
+                            "failed at its third fault",
+                            "failed for its length",
+                            "failed with its model",
+                            "loss in service",
+                            "loss in a recovery",
+                            "stage loaded onto its die",
+                            "stage moved to a spare",
+                            "model planned anew",
+                            "deadline missed",
+                            "takeover",
+                            "abandoned worker",
+                            "pinned slot",
+                            "right and wrong guesses across a fault",
+                            "step on standby",
+                            "lapse under a permitted step"}) {
     EXPECT_GT(tally[event], 20U) << event;
   }
 }

@@ -1,5 +1,7 @@
 // What a warp does as a whole: branches, barriers, exchanges between lanes, and finding its place.
 
+#include <chrono>
+
 #include "tests/kepler/machine/lanewise.h"
 #include "tests/kepler/machine/opcodes.h"
 
@@ -123,12 +125,19 @@ void lower_lanes(Warp& warp, const Instruction& in, Mask lanes) {
   warp.write(in.result, lanes, lanes_of([](auto l) { return (Word{1} << l) - 1; }));
 }
 
+// The host's, since the waits that use it are for the host.
+void nanoseconds(Warp& warp, const Instruction& in, Mask lanes) {
+  const auto now = static_cast<Word>(std::chrono::steady_clock::now().time_since_epoch() /
+                                     std::chrono::nanoseconds(1));
+  warp.write(in.result, lanes, lanes_of([now](auto) { return now; }));
+}
+
 void read_system_register(Decoder& d) {
   constexpr std::pair<std::string_view, Execute> kRegisters[] = {
       {"SR_TID.X", thread_number<true>}, {"SR_LANEID", thread_number<false>},
       {"SR_LTMASK", lower_lanes},        {"SR_CTAID.X", block_number<0>},
       {"SR_CTAID.Y", block_number<1>},   {"SR_CTAID.Z", block_number<2>},
-      {"SR_VIRTID", warp_seat}};
+      {"SR_VIRTID", warp_seat},          {"SR_GLOBALTIMERLO", nanoseconds}};
   d.result();
   for (const auto& [name, execute] : kRegisters) {
     if (d.has_operand(name)) return d.runs(Unit::kSystemRegister, execute);

@@ -1,6 +1,9 @@
 #include "tests/kepler/tool/lone_kernels.h"
 
+#include <algorithm>
+
 #include "kernels/cuda/context.h"
+#include "kernels/selftest/player.h"
 
 namespace diemux::kepler {
 namespace {
@@ -30,12 +33,24 @@ bool counts_its_fmas(const InterpretedDie& rig, Context& context) {
   return args.sink[0] == 0.5F * kFmaChains * (kFmaChains + 1 + args.rounds * kFmaChains);
 }
 
+bool waits_for_its_steps(const InterpretedDie& rig) {
+  using namespace kernels::selftest;
+  const Case& played = *std::ranges::find(all_cases(), "hand_off", &Case::name);
+  const Outputs plain = play(rig.lease, *rig.die, played, played.script, rig.shared);
+  const Outputs waited =
+      play(rig.lease, *rig.die, played, played.script, rig.shared, Launching::kOnStandby);
+  return std::ranges::equal(plain, waited, [](const auto& a, const auto& b) {
+    return a.second.logits == b.second.logits;
+  });
+}
+
 }  // namespace
 
 std::string judge_lone_kernels(const InterpretedDie& rig) {
   Context context(rig.lease, {});
   if (!keeps_a_pattern(rig)) return "the pattern's errors are miscounted";
   if (!writes_a_mark(rig)) return "the mark was not written";
+  if (!waits_for_its_steps(rig)) return "steps on standby give other logits";
   return counts_its_fmas(rig, context) ? "" : "run_fmas gives the wrong sum";
 }
 

@@ -94,10 +94,30 @@ TEST(CudaDie, ChainsChangeNoBit) {
   const Case& played = named("long_chain");
   const selftest::Outputs chained = play(kLease, *rig().die, played, played.script, rig().shared);
   selftest::Player player(played, played.script, rig().shared);
-  player.run_stage(kLease, *rig().die, 0, /*profiles=*/true);
+  player.run_stage(kLease, *rig().die, 0, selftest::Launching::kProfiled);
   const selftest::Outputs apart = player.outputs();
   ASSERT_EQ(apart.size(), chained.size());
   for (const auto& [place, output] : chained) ASSERT_EQ(output.logits, apart.at(place).logits);
+}
+
+TEST(CudaDie, StandbyChangesNoBit) {
+  for (const char* name : {"hand_off", "delta_net_32", "experts_3_of_5", "drafter_mtp"}) {
+    const Case& played = named(name);
+    const selftest::Outputs plain = play(kLease, *rig().die, played, played.script, rig().shared);
+    const selftest::Outputs waited = play(kLease, *rig().die, played, played.script, rig().shared,
+                                          selftest::Launching::kOnStandby);
+    ASSERT_EQ(waited.size(), plain.size());
+    for (const auto& [place, output] : plain) ASSERT_EQ(output.logits, waited.at(place).logits);
+  }
+}
+
+TEST(CudaDie, AStepOnStandbyWaitsForTheStageBefore) {
+  Case played = named("hand_off");
+  played.script = {{RowKind::kDecode, {{0, 1}}}};
+  selftest::Player player(played, played.script, rig().shared);
+  const StepReader reader(rig().shared, player.shape());
+  player.run_stage(kLease, *rig().die, 1, selftest::Launching::kOnStandby);
+  EXPECT_FALSE(reader.status(1, 1));
 }
 
 TEST(CudaDie, TheJudgeNoticesAWrongResult) {

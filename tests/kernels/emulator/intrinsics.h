@@ -2,6 +2,7 @@
 
 // What kernels/cuda/device/intrinsics.cuh provides on a GPU.
 
+#include <chrono>
 #include <cmath>
 
 #include "kernels/cuda/device/intrinsics.cuh"
@@ -51,6 +52,10 @@ inline u32 warp_seat() {
 }
 inline float* dynamic_shared() {
   return emulator::place.shared;
+}
+
+inline u32 clock_ns() {
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
 }
 
 inline void sync_block() {
