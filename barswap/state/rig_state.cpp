@@ -82,6 +82,10 @@ void write_verdict(const fs::path& path, const std::string& fingerprint, bool pa
   write_record(path, {{"rig", fingerprint}, {"passed", passed ? "yes" : "no"}});
 }
 
+const char* file_for(ExchangeWay way) {
+  return way == ExchangeWay::kHost ? "host-exchange" : "peer-writes";
+}
+
 std::multiset<std::string> ports_of_dies(const Board& board) {
   std::multiset<std::string> ports;
   for (const Die& die : board.dies) {
@@ -143,6 +147,27 @@ std::optional<bool> RigState::standby_verdict(const std::string& fingerprint) co
 
 void RigState::save_standby_verdict(const std::string& fingerprint, bool passed) const {
   write_verdict(directory_ / kStandbyFile, fingerprint, passed);
+}
+
+std::optional<ExchangeVerdict> RigState::exchange_verdict(ExchangeWay way,
+                                                          const std::string& fingerprint) const {
+  const fs::path path = directory_ / file_for(way);
+  std::optional<Record> record = read_record(path);
+  if (!record || (*record)["rig"] != fingerprint) return std::nullopt;
+  if ((*record)["passed"] != "yes") return ExchangeVerdict{};
+  const auto speed = parse_number((*record)["bytes-per-second"]);
+  const auto latency = parse_number((*record)["latency-ns"]);
+  if (!speed || *speed == 0 || !latency) throw_damaged(path);
+  return ExchangeVerdict{true, *speed, *latency};
+}
+
+void RigState::save_exchange_verdict(ExchangeWay way, const std::string& fingerprint,
+                                     const ExchangeVerdict& verdict) const {
+  write_record(directory_ / file_for(way),
+               {{"rig", fingerprint},
+                {"passed", verdict.passed ? "yes" : "no"},
+                {"bytes-per-second", std::to_string(verdict.bytes_per_s)},
+                {"latency-ns", std::to_string(verdict.latency_ns)}});
 }
 
 std::set<std::string> RigState::disabled_dies() const {

@@ -26,6 +26,15 @@ struct LayoutChoice {
   std::string device_id;
 };
 
+// What swap-test found of one way for dies to pass values to each other.
+struct ExchangeVerdict {
+  bool passed = false;
+  // If it passed.
+  std::uint64_t bytes_per_s = 0;
+  std::uint64_t latency_ns = 0;
+};
+enum class ExchangeWay : std::uint8_t { kHost, kPeer };
+
 // A step that was begun and never ended.
 struct UnfinishedStep {
   std::string description;
@@ -48,6 +57,10 @@ class RigState {
   // The same, for dies that wait on host memory for their steps.
   std::optional<bool> standby_verdict(const std::string& fingerprint) const;
   void save_standby_verdict(const std::string& fingerprint, bool passed) const;
+  std::optional<ExchangeVerdict> exchange_verdict(ExchangeWay way,
+                                                  const std::string& fingerprint) const;
+  void save_exchange_verdict(ExchangeWay way, const std::string& fingerprint,
+                             const ExchangeVerdict& verdict) const;
 
   // The PCI addresses of the dies that `diemux die disable` has taken out of use.
   std::set<std::string> disabled_dies() const;

@@ -9,6 +9,7 @@
 
 #include "daemon/api/fields.h"
 #include "daemon/launch/speculation_options.h"
+#include "daemon/launch/split_options.h"
 
 namespace diemux::api {
 namespace {
@@ -33,7 +34,8 @@ Json model_report(const ServedModel& model, const ModelStatus& status) {
                  {"generated_tokens", model.usage.generated_tokens},
                  {"drafted_tokens", status.counts.drafts.drafted},
                  {"accepted_draft_tokens", status.counts.drafts.accepted},
-                 {"speculate", options.speculate}};
+                 {"speculate", options.speculate},
+                 {"ranks", status.plan.division.ranks}};
   if (!options.draft.empty()) report["draft"] = options.draft;
   if (options.draft_tokens) report["draft_tokens"] = *options.draft_tokens;
   if (!status.failure.empty()) report["error"] = status.failure;
@@ -54,7 +56,7 @@ Json die_identity(const rig::RigDie& die) {
 
 Json die_report(const rig::Rig& rig, const ServedModel& model, const ModelStatus& status,
                 std::size_t stage) {
-  const split::Placement& placement = status.plan.stages[stage];
+  const split::Placement& placement = status.plan.placements[stage];
   const protocol::Bulletin::Die& posted = rig.bulletin().dies.at(placement.die.id);
   static const pipeline::DieCounters kLoading;
   const pipeline::DieCounters& counters =
@@ -66,6 +68,7 @@ Json die_report(const rig::Rig& rig, const ServedModel& model, const ModelStatus
                  {"state", name_of(status.state)},
                  {"model", model.settings().name},
                  {"layers", layers},
+                 {"rank", stage % status.plan.division.ranks},
                  {"allocated_bytes", counters.allocated_bytes},
                  {"busy_seconds", counters.busy_seconds},
                  {"temperature_c", counters.temperature_c ? Json(*counters.temperature_c) : Json()},
@@ -103,11 +106,6 @@ void read_speculation(const Fields& body, const service::Fleet& fleet,
   if (const auto tokens = body.integer("draft_tokens", 1, launch::kMaxDraftTokens)) {
     options.draft_tokens = *tokens;
   }
-  try {
-    launch::check_speculation(options);
-  } catch (const launch::SpeculationError& error) {
-    body.reject(error.key, error.problem);
-  }
 }
 
 config::Model read_load_request(const Fields& body, const service::Fleet& fleet) {
@@ -132,6 +130,16 @@ config::Model read_load_request(const Fields& body, const service::Fleet& fleet)
   if (const auto context = body.integer("ctx", 1, INT32_MAX)) options.context = *context;
   options.kv = body.text("kv").value_or(options.kv);
   read_speculation(body, fleet, options);
+  if (body.has("split") || body.has("ranks")) {
+    options.split = body.text("split").value_or("auto");
+    options.ranks = body.integer("ranks", 1, launch::kMaxRanks);
+  }
+  try {
+    launch::check_speculation(options);
+    launch::check_split(options);
+  } catch (const launch::SettingError& error) {
+    body.reject(error.key, error.problem);
+  }
   return model;
 }
 
@@ -150,8 +158,8 @@ http::Response get_status(const http::Request& /*request*/, service::Fleet& flee
   for (const auto& model : fleet.models()) {
     const ModelStatus status = model->status();
     models.push_back(model_report(*model, status));
-    for (std::size_t stage = 0; stage < status.plan.stages.size(); ++stage) {
-      in_use[status.plan.stages[stage].die.id] = die_report(fleet.rig(), *model, status, stage);
+    for (std::size_t stage = 0; stage < status.plan.placements.size(); ++stage) {
+      in_use[status.plan.placements[stage].die.id] = die_report(fleet.rig(), *model, status, stage);
     }
   }
   Json dies = Json::array();

@@ -71,7 +71,9 @@ class Bench {
     launch::ModelOptions choices = options_.model;
     choices.dies = dies;
     choices.kv = settings.kv;
-    split::PlanRequest request = launch::plan_request(rig_.info(), choices);
+    rig::RigInfo rig = rig_.info();
+    rig.overlap = std::ranges::all_of(variants_, &Settings::overlap);
+    split::PlanRequest request = launch::plan_request(rig, choices);
     const std::uint32_t tokens =
         largest(options_.depths) + std::max(options_.prompt, options_.generate);
     request.context = request.context.value_or(tokens);
@@ -82,7 +84,7 @@ class Bench {
     request.snapshots = 1;
     request.step_rows = std::min(std::max(variants_.front().chunk, variants_.back().chunk), tokens);
 
-    split::Plan plan = split::make_plan(model_, request);
+    split::Plan plan = split::choose_plan(model_, request);
     const kernels::Capacity& got = plan.capacity;
     const std::uint32_t pages = (got.context + kernels::kPageTokens - 1) / kernels::kPageTokens;
     if (got.step_rows < request.step_rows ||
@@ -91,7 +93,7 @@ class Bench {
       throw std::runtime_error(fmt::format(
           "{} users of {} tokens each, in chunks of {}, do not fit beside the model on {} dies; "
           "use more dies, or lower --users, --depths or --chunk",
-          request.sequences, got.context, request.step_rows, plan.stages.size()));
+          request.sequences, got.context, request.step_rows, plan.placements.size()));
     }
     return plan;
   }
@@ -108,15 +110,15 @@ class Bench {
                     std::uint32_t runs) {
     const split::Plan plan = plan_for(dies, variants.front());
     launch::announce(rig_.info(), plan);
-    if (!options_.brief && !results_.ceilings) measure_ceilings(plan.stages.front().die.id);
-    const auto die_count = static_cast<std::uint32_t>(plan.stages.size());
+    if (!options_.brief && !results_.ceilings) measure_ceilings(plan.placements.front().die.id);
+    const auto die_count = static_cast<std::uint32_t>(plan.placements.size());
     const std::uint32_t users = largest(options_.users);
 
     const double cpu_before = cpu_seconds(other_processes({}));
     const protocol::Time start = Clock::now();
     pipeline::Deployment deployment(
         rig_, model_, plan,
-        {.depth = std::max(die_count + 1, batch_count(users, die_count)),
+        {.depth = std::max(plan.stage_count() + 1, batch_count(users, plan.stage_count())),
          .has_logits = true,
          .graphs = variants.front().graphs});
     deployment.load(pipeline::load_progress_on_stderr());
@@ -129,7 +131,7 @@ class Bench {
     for (std::uint32_t i = 0; i < die_count; ++i) {
       load.weight_bytes += pipeline::weight_bytes(deployment.stage(i));
       load.dies.push_back(
-          {counters[i].die, plan.stages[i].footprint.total(), counters[i].allocated_bytes});
+          {counters[i].die, plan.placements[i].footprint.total(), counters[i].allocated_bytes});
     }
     results_.loads.push_back(load);
     results_.device = pipeline.group()[0].info().name;
@@ -156,7 +158,7 @@ class Bench {
     Meter meter(pipeline, workload);
     const auto select = [&](const Settings& variant) -> Row& {
       workload.apply(variant);
-      return row_for(pipeline.shape().stage_count, variant.label, point);
+      return row_for(pipeline.shape().die_count(), variant.label, point);
     };
     for (const Settings& variant : variants) meter.warm_up(select(variant));
     for (std::uint32_t run = 0; run < runs; ++run) {

@@ -40,7 +40,7 @@ Point first_tokens(Point point, std::uint32_t decode_tokens, std::uint32_t chunk
 kernels::Work work_per_token(const pipeline::DiePipeline& pipeline, const Point& point,
                              const std::vector<StepShape>& steps) {
   kernels::Work work;
-  for (std::uint32_t stage = 0; stage < pipeline.shape().stage_count; ++stage) {
+  for (std::uint32_t stage = 0; stage < pipeline.shape().die_count(); ++stage) {
     const kernels::Program& program = pipeline.stage(stage).program;
     for (const StepShape& step : steps) {
       for (const kernels::Operation& operation : program.operations) {
@@ -104,10 +104,10 @@ void Meter::time(Row& row) {
   const std::uint32_t chunk = workload_.chunk();
   const Point& point = row.point;
   // Sized, and so touched, beforehand.
-  const std::uint32_t dies = pipeline_.shape().stage_count;
+  const std::uint32_t stages = pipeline_.shape().stage_count;
   std::vector<StepShape> steps(point.kind == RowKind::kPrefill
                                    ? point.tokens / chunk + 1
-                                   : point.tokens * batch_count(point.users, dies),
+                                   : point.tokens * batch_count(point.users, stages),
                                StepShape({}));
   steps.clear();
   const Workload::OnStep note = [&steps](auto spans) { steps.emplace_back(spans); };
@@ -146,8 +146,9 @@ void Meter::profile(Row& row) {
     // A profiled step has passed every die when submit() returns.
     workload_.run(first_tokens(row.point, 1, workload_.chunk()), false, [&](auto spans) {
       if (!run.empty()) return;
-      for (std::uint32_t stage = 0; stage < pipeline_.shape().stage_count; ++stage) {
-        add_profile(run, pipeline_.stage(stage), pipeline_.profile(stage), StepShape(spans));
+      const std::uint32_t ranks = pipeline_.shape().ranks;
+      for (std::uint32_t last = ranks - 1; last < pipeline_.shape().die_count(); last += ranks) {
+        add_profile(run, pipeline_.stage(last), pipeline_.profile(last), StepShape(spans));
       }
     });
   }

@@ -43,7 +43,7 @@ split::Plan plan_for(const arch::Model& model, const rig::RigInfo& rig, const Op
   }
   request.snapshots = 2;
   request.step_rows = options.chunk;
-  return split::make_plan(model, request);
+  return split::choose_plan(model, request);
 }
 
 struct Reply {
@@ -138,14 +138,14 @@ PromptResults run_prompts(launch::Session& session, const Options& options,
   const split::Plan plan = plan_for(model, session.rig().info(), options, prompts);
   launch::announce(session.rig().info(), plan);
   pipeline::Deployment deployment(session.rig(), model, plan,
-                                  {.depth = engine::depth_for(plan.stages.size())});
+                                  {.depth = engine::depth_for(plan.stage_count())});
   deployment.load(pipeline::load_progress_on_stderr());
   pipeline::DiePipeline pipeline(deployment);
 
   PromptResults results{.model = options.model.model,
                         .rig = session.rig().info(),
                         .device = pipeline.group()[0].info().name,
-                        .dies = deployment.shape().stage_count,
+                        .dies = deployment.shape().die_count(),
                         .drafters = launch::drafter_names(model, plan, options.model)};
   const engine::SchedulerSettings guessing = launch::scheduler_settings(deployment, options.model);
   engine::SchedulerSettings plain = guessing;

@@ -42,6 +42,13 @@ std::string Outcome::as_json() const {
   if (overlap != Trial::kNotTried) json["overlap"] = overlap == Trial::kWorks;
   if (standby != Trial::kNotTried) json["standby"] = standby == Trial::kWorks;
   if (standby == Trial::kWorks) json["standby_trip_us"] = standby_trip_us;
+  for (const auto& [name, way] :
+       {std::pair{"exchange", host_exchange}, {"peer_writes", peer_writes}}) {
+    if (way.trial != Trial::kNotTried) json[name] = way.trial == Trial::kWorks;
+    if (way.trial != Trial::kWorks) continue;
+    json[fmt::format("{}_gb_per_s", name)] = way.bytes_per_s / 1e9;
+    json[fmt::format("{}_latency_us", name)] = way.latency_s * 1e6;
+  }
   if (swaps.count > 0) {
     json["swaps"] = {{"count", swaps.count},
                      {"p50_us", swaps.p50_us},

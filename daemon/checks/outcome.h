@@ -35,7 +35,15 @@ struct Outcome {
   Trial overlap = Trial::kNotTried;
   std::uint32_t swapped_gpus = 0;  // 1 if real GPUs went through a real slot.
   Trial standby = Trial::kNotTried;
-  double standby_trip_us = 0;   // On the slowest die.
+  double standby_trip_us = 0;  // On the slowest die.
+  // Of the slowest pair of dies.
+  struct Way {
+    Trial trial = Trial::kNotTried;
+    double bytes_per_s = 0;
+    double latency_s = 0;
+  };
+  Way host_exchange;
+  Way peer_writes;
   std::uint32_t real_gpus = 0;  // 1 if each die was a GPU of its own.
   SwapTimes swaps;
   std::array<char, 4096> summary{};

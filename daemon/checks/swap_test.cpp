@@ -6,6 +6,7 @@
 #include <set>
 
 #include "barswap/kernel/text_files.h"
+#include "daemon/checks/exchange.h"
 #include "daemon/checks/overlap.h"
 #include "daemon/checks/pattern.h"
 #include "daemon/checks/standby.h"
@@ -29,6 +30,11 @@ constexpr const char* kServeAnyway =
 constexpr const char* kLeaveOutStandby =
     "run `diemux swap-test --standby off` on these dies; `serve` then visits them for every step";
 
+constexpr const char* kLeaveOutExchange =
+    "run `diemux swap-test --exchange off` on these dies; `serve` then splits models by layers";
+constexpr const char* kLeaveOutPeerWrites =
+    "run `diemux swap-test --peer-writes off` on these dies; ranks then use host memory alone";
+
 const char* abilities_of(const Outcome& outcome) {
   if (outcome.overlap != Outcome::Trial::kWorks) return "; overlap was not tried";
   if (outcome.standby == Outcome::Trial::kFails) {
@@ -49,11 +55,10 @@ class SwapTest {
     if (options_.gate.rig.overlap == "off") return;
     for (std::uint32_t member = 0; member < group_.size(); ++member) try_overlap(member);
     outcome_.overlap = Outcome::Trial::kWorks;
-    if (options_.gate.rig.standby == "off") return;
-    for (std::uint32_t member = 0; member < group_.size(); ++member) {
-      if (!try_standby(member)) return;
-    }
-    outcome_.standby = Outcome::Trial::kWorks;
+    if (options_.gate.rig.standby != "off") try_standby();
+    if (options_.exchange == "off") return;
+    try_host_exchange();
+    if (options_.gate.rig.peer_writes != "off" && rig().kind != RigKind::kSwap) try_peer_writes();
   }
 
  private:
@@ -141,6 +146,13 @@ class SwapTest {
   }
 
   // A rig that fails this still serves, with a visit for every step.
+  void try_standby() {
+    for (std::uint32_t member = 0; member < group_.size(); ++member) {
+      if (!try_standby(member)) return;
+    }
+    outcome_.standby = Outcome::Trial::kWorks;
+  }
+
   bool try_standby(std::uint32_t member) {
     ProbedDie& other = dies_[(member + 1) % dies_.size()];
     transcript_.step(fmt::format("letting die {} wait for steps while die {} has the slot",
@@ -159,6 +171,57 @@ class SwapTest {
     return outcome_.standby != Outcome::Trial::kFails;
   }
 
+  // Or it serves by layers.
+  void try_host_exchange() {
+    for (std::uint32_t member = 0; member < group_.size(); member += 2) {
+      const std::uint32_t other = (member + 1) % group_.size();
+      transcript_.step(fmt::format("letting dies {} and {} exchange through host memory",
+                                   group_[member].index(), group_[other].index()),
+                       kLeaveOutExchange);
+      const bool works = try_exchange<NoExchange>(member, other, false, outcome_.host_exchange);
+      for (const std::uint32_t each : {member, other}) {
+        dies_[each].probe.load();
+        revisit(each, "after exchanging");
+      }
+      if (!works) return;
+    }
+  }
+
+  // Last, since a driver that refuses it leaves the worker of no further use.
+  void try_peer_writes() {
+    for (std::uint32_t member = 0; member < group_.size(); ++member) {
+      for (std::uint32_t other = member + 1; other < group_.size(); ++other) {
+        const std::uint32_t first = group_[member].index();
+        const std::uint32_t second = group_[other].index();
+        if (rig().die(first).card != rig().die(second).card) continue;
+        transcript_.step(fmt::format("letting dies {} and {} write to each other", first, second),
+                         kLeaveOutPeerWrites);
+        if (!try_exchange<std::runtime_error>(member, other, true, outcome_.peer_writes)) return;
+      }
+    }
+  }
+
+  template <typename Forgiven>
+  bool try_exchange(std::uint32_t member, std::uint32_t other, bool with_peer_writes,
+                    Outcome::Way& way) {
+    try {
+      const LinkSpeed speed =
+          check_exchange(group_, group_[member], group_[other], with_peer_writes,
+                         group_.memory().last(kExchangeCheckBytes));
+      transcript_.note(fmt::format("{:.2f} GB/s, after {:.0f} us", speed.bytes_per_s / 1e9,
+                                   speed.latency_s * 1e6));
+      const bool is_first = way.trial == Outcome::Trial::kNotTried;
+      way = {Outcome::Trial::kWorks,
+             is_first ? speed.bytes_per_s : std::min(way.bytes_per_s, speed.bytes_per_s),
+             std::max(way.latency_s, speed.latency_s)};
+    } catch (const Forgiven& error) {
+      way = {Outcome::Trial::kFails};
+      transcript_.note(
+          fmt::format("no {}: {}", with_peer_writes ? "peer writes" : "exchange", error.what()));
+    }
+    return way.trial == Outcome::Trial::kWorks;
+  }
+
   const SwapTestOptions& options_;
   rig::Group& group_;
   Transcript& transcript_;
@@ -172,7 +235,7 @@ void check(const SwapTestOptions& options, rig::Rig& rig, Transcript& transcript
            Outcome& outcome) {
   const std::vector<std::uint32_t> dies = find_dies(rig.info(), options.gate.dies);
   transcript.step("starting the workers", kAskDoctor);
-  rig::Group group(rig, dies, dies.size() * SiluProbe::memory_bytes());
+  rig::Group group(rig, dies, dies.size() * SiluProbe::memory_bytes() + kExchangeCheckBytes);
   try {
     SwapTest(options, group, transcript, outcome).run();
     outcome.end(Outcome::Result::kPass,
@@ -212,6 +275,7 @@ int swap_test(const SwapTestOptions& options) {
   GateOptions gate = options.gate;
   gate.rig.overlap = "off";  // Whatever an earlier verdict says, only check_overlap() tries it.
   gate.rig.standby = "off";
+  gate.rig.peer_writes = "off";
   return run_gate(
       gate,
       {std::bind_front(check, std::cref(options)),
@@ -221,6 +285,13 @@ int swap_test(const SwapTestOptions& options) {
          }
          if (const std::optional<bool> on = save_standby_verdict(outcome, survey, {})) {
            transcript.line(fmt::format("saved: standby is {} for this rig", *on ? "on" : "off"));
+         }
+         for (const auto& [way, what] : {std::pair{barswap::ExchangeWay::kHost, "tensor splits"},
+                                         {barswap::ExchangeWay::kPeer, "peer writes"}}) {
+           if (const std::optional<bool> on = save_exchange_verdict(way, outcome, survey, {})) {
+             transcript.line(
+                 fmt::format("saved: {} are {} for this rig", what, *on ? "on" : "off"));
+           }
          }
        }});
 }
@@ -243,6 +314,22 @@ std::optional<bool> save_standby_verdict(const Outcome& outcome, const barswap::
   }
   const bool works = has_passed && outcome.standby == Outcome::Trial::kWorks;
   state.save_standby_verdict(barswap::rig_fingerprint(survey), works);
+  return works;
+}
+
+std::optional<bool> save_exchange_verdict(barswap::ExchangeWay way, const Outcome& outcome,
+                                          const barswap::Survey& survey,
+                                          const barswap::RigState& state) {
+  const bool has_passed = outcome.result == Outcome::Result::kPass;
+  const Outcome::Way& found =
+      way == barswap::ExchangeWay::kHost ? outcome.host_exchange : outcome.peer_writes;
+  if (outcome.real_gpus == 0 || (has_passed && found.trial == Outcome::Trial::kNotTried)) {
+    return std::nullopt;
+  }
+  const bool works = has_passed && found.trial == Outcome::Trial::kWorks;
+  state.save_exchange_verdict(way, barswap::rig_fingerprint(survey),
+                              {works, static_cast<std::uint64_t>(found.bytes_per_s),
+                               static_cast<std::uint64_t>(found.latency_s * 1e9)});
   return works;
 }
 

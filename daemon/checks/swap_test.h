@@ -10,6 +10,7 @@ namespace diemux::checks {
 struct SwapTestOptions {
   GateOptions gate;
   std::uint32_t rounds = 1;
+  std::string exchange = "on";
 };
 
 // Returns the exit code.
@@ -22,5 +23,9 @@ std::optional<bool> save_verdict(const Outcome& outcome, const barswap::Survey& 
 // The same for standby, which mapped GPUs must pass too.
 std::optional<bool> save_standby_verdict(const Outcome& outcome, const barswap::Survey& survey,
                                          const barswap::RigState& state);
+// And for each way to exchange, with its speed.
+std::optional<bool> save_exchange_verdict(barswap::ExchangeWay way, const Outcome& outcome,
+                                          const barswap::Survey& survey,
+                                          const barswap::RigState& state);
 
 }  // namespace diemux::checks

@@ -21,7 +21,8 @@ std::vector<Option> with_gate_options(std::vector<Option> options, checks::GateO
   add_rig_options(rig_options, gate.rig);
   for (const Option& option : rig_options) {
     // These are about how a model's steps run.
-    if (option.name == "--overlap" || option.name == "--standby" || option.name == "--trace-ops" ||
+    if (option.name == "--overlap" || option.name == "--standby" ||
+        option.name == "--peer-writes" || option.name == "--trace-ops" ||
         option.name == "--sim-timed") {
       continue;
     }
@@ -44,6 +45,16 @@ Command describe_swap_test() {
                {"--standby",
                 &test->gate.rig.standby,
                 "Then try letting them wait for steps that are launched beforehand (default on)",
+                false,
+                {"on", "off"}},
+               {"--exchange",
+                &test->exchange,
+                "Then try pairs of them as the ranks of a tensor split (default on)",
+                false,
+                {"on", "off"}},
+               {"--peer-writes",
+                &test->gate.rig.peer_writes,
+                "And with writes within a card, where both dies are mapped (default on)",
                 false,
                 {"on", "off"}}},
               test->gate),

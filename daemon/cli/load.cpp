@@ -10,7 +10,7 @@ namespace {
 struct Arguments {
   std::string socket;
   std::string name;
-  launch::ModelOptions model{.kv = "", .speculate = ""};
+  launch::ModelOptions model{.kv = "", .speculate = "", .split = ""};
 
   const std::string& required_model() const {
     if (model.model.empty()) throw UsageError("say which model");
@@ -28,10 +28,10 @@ Command describe_load() {
   add_model_options(options, arguments->model, /*model_required=*/false);
   return {"load", "Add a model to a running daemon", options, [arguments] {
             const launch::ModelOptions& model = arguments->model;
-            client::load(
-                client::Client(arguments->socket),
-                {arguments->required_model(), arguments->name, model.dies, model.die_ids,
-                 model.context, model.kv, model.speculate, model.draft, model.draft_tokens});
+            client::load(client::Client(arguments->socket),
+                         {arguments->required_model(), arguments->name, model.dies, model.die_ids,
+                          model.context, model.kv, model.speculate, model.draft, model.draft_tokens,
+                          model.split, model.ranks});
             return kExitSuccess;
           }};
 }

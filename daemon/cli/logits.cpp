@@ -47,7 +47,7 @@ split::Plan plan_for(const Arguments& arguments, const arch::Model& model,
     request.snapshots = 1;
     request.step_rows = std::max(request.step_rows, kernels::kMaxSpans * (drafts + 1));
   }
-  return split::make_plan(model, request);
+  return split::choose_plan(model, request);
 }
 
 void save(const pipeline::Pipeline& pipeline, const pipeline::StepResult& result,
@@ -74,7 +74,7 @@ void compute(const Arguments& arguments, launch::Session& session, gguf::Pending
   launch::announce(session.rig().info(), plan);
   const std::uint64_t step_bytes = 4ULL * model.facts().vocabulary * plan.capacity.step_outputs;
   const auto depth = static_cast<std::uint32_t>(
-      std::clamp<std::uint64_t>(kLogitsInFlightBytes / step_bytes, 1, plan.stages.size() + 1));
+      std::clamp<std::uint64_t>(kLogitsInFlightBytes / step_bytes, 1, plan.stage_count() + 1));
   pipeline::Deployment deployment(session.rig(), model, plan, {.depth = depth, .has_logits = true});
   deployment.load(pipeline::load_progress_on_stderr());
   pipeline::DiePipeline pipeline(deployment);

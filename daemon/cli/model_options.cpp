@@ -1,6 +1,7 @@
 #include "daemon/cli/model_options.h"
 
 #include "daemon/launch/speculation_options.h"
+#include "daemon/launch/split_options.h"
 
 namespace diemux::cli {
 
@@ -19,6 +20,11 @@ void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig) {
        "passed)",
        false,
        {"auto", "on", "off"}},
+      {"--peer-writes",
+       &rig.peer_writes,
+       "Let a card's two dies write to each other (auto: on once swap-test has passed it)",
+       false,
+       {"auto", "on", "off"}},
       {"--die-timeout", &rig.die_timeout_s,
        "Seconds that a die may be late before it counts as hung (default 30)"},
       {"--temp-slow", &rig.temp_slow_c, "Degrees Celsius at which a die is slowed (default 85)"},
@@ -33,7 +39,7 @@ void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig) {
       {"--sim-vram-mib", &rig.sim_vram_mib, "Memory of a simulated die (default 11441, a K80's)"},
       {"--sim-fault", &rig.sim_faults,
        "Inject KIND:DIE[:STEP]: hand-off, hang, crash, heat, swap-fail, vram-lost, same-die, "
-       "context-lost, no-overlap, no-standby or out-of-slot"},
+       "context-lost, no-overlap, no-standby, no-exchange, no-peer or out-of-slot"},
       {"--sim-timed", &rig.sim_timed, "Dies compute nothing, and take a modelled K80's time"},
   };
   options.insert(options.end(), added.begin(), added.end());
@@ -43,8 +49,13 @@ void add_model_options(std::vector<Option>& options, launch::ModelOptions& model
                        bool model_required) {
   const std::vector<Option> added{
       {"--model", &model.model, "A GGUF file, or hf:OWNER/REPO[:QUANT]", model_required},
-      {"--dies", &model.dies, "How many dies to use (default: the fewest that fit)"},
+      {"--dies", &model.dies,
+       "How many dies to use (default: the fewest that fit; `serve` adds those that help)"},
       {"--die-ids", &model.die_ids, "Which dies to use, as 0,3 or as PCI addresses"},
+      {"--split", &model.split,
+       "Give each die layers of its own, or a share of each tensor (auto: whichever is faster)",
+       false, launch::split_modes()},
+      {"--ranks", &model.ranks, "Dies that share each layer: 1, 2, 4 or 8"},
       {"--ctx", &model.context, "The longest sequence, in tokens (default: what fits)"},
       {"--kv", &model.kv, "How keys and values are kept", false, {"f16", "f32", "q8_0"}},
       {"--speculate", &model.speculate, "What guesses the next tokens (auto: what the model has)",

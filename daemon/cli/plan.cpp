@@ -8,6 +8,7 @@
 
 #include "daemon/cli/model_options.h"
 #include "daemon/cli/open_model.h"
+#include "daemon/cli/plan_alternatives.h"
 #include "daemon/launch/choose_rig.h"
 #include "daemon/launch/drafting.h"
 #include "daemon/launch/session.h"
@@ -30,6 +31,7 @@ struct Report {
   const arch::Facts& facts;
   const split::Plan& plan;
   std::string drafters;
+  std::vector<Alternative> alternatives;
 
   std::uint32_t kv_tokens() const { return plan.capacity.kv_pages * kernels::kPageTokens; }
 };
@@ -52,8 +54,9 @@ Json die_json(const split::Placement& stage, const rig::RigDie& die) {
 
 void print_json(const Report& report) {
   Json dies = Json::array();
-  for (const split::Placement& stage : report.plan.stages) {
-    dies.push_back(die_json(stage, report.rig.die(stage.die.id)));
+  for (const split::Placement& stage : report.plan.placements) {
+    const std::size_t rank = dies.size() % report.plan.division.ranks;
+    dies.emplace_back(die_json(stage, report.rig.die(stage.die.id)))["rank"] = rank;
   }
   const Json json{{"architecture", report.facts.architecture},
                   {"parameters", report.facts.parameters},
@@ -67,7 +70,10 @@ void print_json(const Report& report) {
                   {"parallel", report.plan.sequences},
                   {"snapshots", report.plan.snapshots},
                   {"speculation", report.drafters},
-                  {"dies", dies}};
+                  {"ranks", report.plan.division.ranks},
+                  {"peer_writes", report.plan.division.has_peers},
+                  {"dies", dies},
+                  {"alternatives", alternatives_json(report.alternatives)}};
   fmt::print("{}\n", json.dump(2));
 }
 
@@ -84,13 +90,14 @@ void print_text(const Report& report) {
   fmt::print("rig      {}, with {} dies\n", rig::name_of(report.rig.kind),
              rig::name_of(report.rig.backend));
   fmt::print("context  {} tokens (trained for {})\n", plan.capacity.context, facts.trained_context);
+  fmt::print("split    {}\n", launch::describe_split(plan));
   fmt::print("guesses  {}\n", report.drafters);
   fmt::print("pools    {} tokens of {} KV, for {} requests at once{}\n\n", report.kv_tokens(),
              report.arguments.model.kv, plan.sequences,
              facts.recurrent ? fmt::format("; {} state snapshots", plan.snapshots) : "");
 
   fmt::print("die  card  layers    weights       KV    state  scratch    total   of MiB\n");
-  for (const split::Placement& stage : plan.stages) {
+  for (const split::Placement& stage : plan.placements) {
     const kernels::Footprint& bytes = stage.footprint;
     const std::uint32_t last = stage.layers.first + stage.layers.count - 1;
     fmt::print("{:3}  {:4}  {:8}{:9.1f}{:9.1f}{:9.1f}{:9.1f}{:9.1f}{:9.0f}\n", stage.die.id,
@@ -99,6 +106,7 @@ void print_text(const Report& report) {
                mebibytes(bytes.state_bytes), mebibytes(bytes.scratch_bytes),
                mebibytes(bytes.total()), mebibytes(stage.die.free_bytes));
   }
+  print_alternatives(report.alternatives, report.rig);
 }
 
 int run(const Arguments& arguments) {
@@ -114,13 +122,16 @@ int run(const Arguments& arguments) {
   request.sequences =
       arguments.parallel.value_or(split::default_sequences(request.die_count.value_or(1)));
   request.snapshots = split::kDefaultSnapshots;
+  request.takes_spare_dies = launch::gains_from_dies(rig);
 
   const ModelFiles files = open_model_files(arguments.model);
   const arch::Model model =
       launch::with_drafter(arch::Model(files.model), arguments.model, files.head, files.draft);
-  const split::Plan plan = split::make_plan(model, request);
+  const split::Plan plan = split::choose_plan(model, request);
   (arguments.json ? print_json : print_text)(
-      {arguments, rig, model.facts(), plan, launch::drafter_names(model, plan, arguments.model)});
+      {arguments, rig, model.facts(), plan, launch::drafter_names(model, plan, arguments.model),
+       launch::gains_from_dies(rig) ? alternatives_to(plan, model, request)
+                                    : std::vector<Alternative>()});
   return kExitSuccess;
 }
 

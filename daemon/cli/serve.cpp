@@ -12,6 +12,7 @@
 #include "daemon/cli/model_options.h"
 #include "daemon/launch/launch.h"
 #include "daemon/launch/speculation_options.h"
+#include "daemon/launch/split_options.h"
 
 namespace diemux::cli {
 namespace {
@@ -24,7 +25,8 @@ constexpr std::array kRigCounts = {
     &launch::RigOptions::threads,       &launch::RigOptions::recovery_timeout_s};
 
 launch::RigOptions no_rig_flags() {
-  launch::RigOptions flags{.rig = "", .backend = "", .overlap = "", .standby = ""};
+  launch::RigOptions flags{
+      .rig = "", .backend = "", .overlap = "", .standby = "", .peer_writes = ""};
   for (const auto count : kRigCounts) flags.*count = kNotGiven;
   return flags;
 }
@@ -48,6 +50,7 @@ launch::RigOptions merge(launch::RigOptions flags, const launch::RigOptions& fil
   if (flags.backend.empty()) flags.backend = file.backend;
   if (flags.overlap.empty()) flags.overlap = file.overlap;
   if (flags.standby.empty()) flags.standby = file.standby;
+  if (flags.peer_writes.empty()) flags.peer_writes = file.peer_writes;
   for (const auto count : kRigCounts) {
     if (flags.*count == kNotGiven) flags.*count = file.*count;
   }
@@ -61,6 +64,10 @@ bool chooses_speculation(const launch::ModelOptions& options) {
          options.draft_tokens;
 }
 
+bool chooses_split(const launch::ModelOptions& options) {
+  return options.split != launch::ModelOptions().split || options.ranks;
+}
+
 std::optional<config::Model> model_of(const Arguments& arguments) {
   config::Model model = arguments.model;
   const launch::ModelOptions& options = model.options;
@@ -68,12 +75,14 @@ std::optional<config::Model> model_of(const Arguments& arguments) {
     const config::Model defaults;
     if (options.dies || !options.die_ids.empty() || options.context || !model.name.empty() ||
         options.kv != defaults.options.kv || model.parallel || model.queue != defaults.queue ||
-        !arguments.chat_template_file.empty() || chooses_speculation(options)) {
+        !arguments.chat_template_file.empty() || chooses_speculation(options) ||
+        chooses_split(options)) {
       throw UsageError("a model's flags need --model; in a configuration file, use [[model]] keys");
     }
     return std::nullopt;
   }
   launch::check_speculation(options);
+  launch::check_split(options);
   if (model.name.empty()) model.name = config::default_model_name(options.model);
   if (const std::string problem = config::model_name_problem(model.name); !problem.empty()) {
     throw UsageError("the model's name, which --name sets, " + problem);
@@ -138,6 +147,7 @@ void print(const config::Config& config) {
       rig.gpu_persistence);
   std::cout << fmt::format("recovery_timeout {}\n", rig.recovery_timeout_s);
   if (rig.standby != "auto") std::cout << fmt::format("standby {}\n", rig.standby);
+  if (rig.peer_writes != "auto") std::cout << fmt::format("peer_writes {}\n", rig.peer_writes);
   if (!config.listen.empty()) {
     std::cout << fmt::format("listen {}, API keys: {}\n", config.listen, config.api_keys.size());
   }
@@ -148,6 +158,9 @@ void print(const config::Config& config) {
     std::cout << fmt::format("model {}: {}, dies {}, die_ids [{}], ctx {}, kv {}\n", model.name,
                              options.model, or_auto(options.dies), fmt::join(options.die_ids, ","),
                              or_auto(options.context), options.kv);
+    if (chooses_split(options)) {
+      std::cout << fmt::format("  split {}, ranks {}\n", options.split, or_auto(options.ranks));
+    }
     if (!chooses_speculation(options)) continue;
     std::cout << fmt::format("  speculate {}, draft {}, draft_tokens {}\n", options.speculate,
                              options.draft.empty() ? "none" : options.draft,

@@ -39,6 +39,8 @@ struct LoadOptions {
   std::string speculate;
   std::string draft;
   std::optional<std::uint32_t> draft_tokens;
+  std::string split;
+  std::optional<std::uint32_t> ranks;
 };
 
 // Shows progress until the model is ready. An interrupt cancels the load.

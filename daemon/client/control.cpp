@@ -37,6 +37,8 @@ Json request_for(const LoadOptions& options) {
   if (!options.speculate.empty()) request["speculate"] = options.speculate;
   if (!options.draft.empty()) request["draft"] = for_daemon(options.draft);
   if (options.draft_tokens) request["draft_tokens"] = *options.draft_tokens;
+  if (!options.split.empty()) request["split"] = options.split;
+  if (options.ranks) request["ranks"] = *options.ranks;
   return request;
 }
 

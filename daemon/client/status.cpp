@@ -87,9 +87,11 @@ std::string describe_model(const Json& model, const Earlier* earlier) {
                         earlier->rate("models", "name", model, "generated_tokens"))
           : fmt::format("{} prompt tokens ({} cached), {} generated", text(model, "prompt_tokens"),
                         text(model, "cached_tokens"), text(model, "generated_tokens"));
-  return fmt::format("{}, context {}; {} running, {} waiting, {} of {} KV pages held\n  {}\n", head,
-                     text(model, "context"), text(model, "running"), text(model, "waiting"),
-                     text(model, "kv_pages_held"), text(model, "kv_pages"),
+  const int ranks = model.value("ranks", 1);
+  const std::string split = ranks > 1 ? fmt::format(" on stages of {} ranks", ranks) : "";
+  return fmt::format("{}, context {}; {} running, {} waiting, {} of {} KV pages held\n  {}\n",
+                     head + split, text(model, "context"), text(model, "running"),
+                     text(model, "waiting"), text(model, "kv_pages_held"), text(model, "kv_pages"),
                      work + describe_drafts(model, earlier));
 }
 

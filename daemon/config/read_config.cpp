@@ -8,6 +8,7 @@
 
 #include "daemon/config/config.h"
 #include "daemon/launch/speculation_options.h"
+#include "daemon/launch/split_options.h"
 #include "model/hub/name.h"
 
 namespace diemux::config {
@@ -138,6 +139,7 @@ void read_rig(Section section, launch::RigOptions& rig) {
   section.text("backend", rig.backend, {"auto", "cuda", "cpu"});
   section.text("overlap", rig.overlap, {"auto", "on", "off"});
   section.text("standby", rig.standby, {"auto", "on", "off"});
+  section.text("peer_writes", rig.peer_writes, {"auto", "on", "off"});
   section.count("die_timeout", rig.die_timeout_s, 1, 3600);
   section.count("recovery_timeout", rig.recovery_timeout_s, 0, launch::kMaxRecoveryTimeoutS);
   section.count("temp_slow", rig.temp_slow_c, 30, 120);
@@ -164,6 +166,8 @@ Model read_model(Section section, const std::vector<Model>& earlier) {
   section.text("name", model.name);
   section.count("dies", options.dies, 1, 16);
   section.list("die_ids", options.die_ids);
+  section.text("split", options.split, launch::split_modes());
+  section.count("ranks", options.ranks, 1, launch::kMaxRanks);
   section.count("ctx", options.context, 1, 1 << 24);
   section.text("kv", options.kv, {"f16", "f32", "q8_0"});
   read_speculation(section, options);
@@ -186,7 +190,8 @@ Model read_model(Section section, const std::vector<Model>& earlier) {
   }
   try {
     launch::check_speculation(options);
-  } catch (const launch::SpeculationError& error) {
+    launch::check_split(options);
+  } catch (const launch::SettingError& error) {
     section.reject(error.key, error.problem);
   }
   for (const Model& other : earlier) {

@@ -20,13 +20,13 @@ void add_decode_costs(DecodeCosts& costs, const kernels::Program& stage, const D
   const std::optional<kernels::DieSpeeds>& speeds = times.speeds;
   // With overlap, the slot gets to a die before a lone step does.
   const double visit_s = visit_seconds(overlap ? DieTimes{} : times);
-  if (times.swap.count() > 0) costs.slot_s += visit_seconds(times);
+  if (times.swap.count() > 0) costs.slot_s += stage.rank.count * visit_seconds(times);
   const auto run_of = [](std::uint32_t rows, std::uint32_t position) {
     return kernels::Span{.row_count = rows, .position = position, .output_count = rows};
   };
   const auto seconds = [&](const kernels::Program& program, const kernels::Span& run) {
     return speeds ? kernels::step_seconds_at(*speeds, program, {&run, 1})
-                  : kernels::k80::step_seconds(program, RowKind::kDecode, {&run, 1});
+                  : kernels::k80::step_seconds(program, RowKind::kDecode, {&run, 1}, times.links);
   };
   for (std::uint32_t rows = 1; rows < costs.trip_s.size(); ++rows) {
     costs.trip_s[rows] += visit_s + seconds(stage, run_of(rows, 0));
@@ -36,8 +36,10 @@ void add_decode_costs(DecodeCosts& costs, const kernels::Program& stage, const D
   costs.attending_s += (seconds(stage, run_of(1, kDeep)) - seconds(stage, row)) / kDeep;
   if (!stage.has_drafter()) return;
   const kernels::Program drafter = kernels::drafter_of(stage);
-  const double follow_s = kernels::k80::drafting_seconds(drafter, RowKind::kDecode, {&row, 1}, 0);
-  const double both_s = kernels::k80::drafting_seconds(drafter, RowKind::kDecode, {&row, 1}, 1);
+  const double follow_s =
+      kernels::k80::drafting_seconds(drafter, RowKind::kDecode, {&row, 1}, 0, times.links);
+  const double both_s =
+      kernels::k80::drafting_seconds(drafter, RowKind::kDecode, {&row, 1}, 1, times.links);
   costs.pass_s = speeds ? seconds(drafter, row) : both_s - follow_s;
   costs.follow_s = costs.pass_s * follow_s / (both_s - follow_s);
 }
@@ -83,9 +85,9 @@ void add_stage_costs(SchedulerSettings& settings, const kernels::Program& stage,
   }
   for (ChunkCost& cost : costs) {
     const kernels::Span chunk{.row_count = cost.rows};
-    cost.seconds = std::max(
-        cost.seconds,
-        visit_seconds(times) + kernels::k80::step_seconds(stage, RowKind::kPrefill, {&chunk, 1}));
+    cost.seconds = std::max(cost.seconds, stage.rank.count * visit_seconds(times) +
+                                              kernels::k80::step_seconds(stage, RowKind::kPrefill,
+                                                                         {&chunk, 1}, times.links));
   }
 }
 

@@ -13,9 +13,9 @@ namespace diemux::engine {
 bool drive(Scheduler& scheduler, pipeline::Pipeline& pipeline,
            pipeline::Time deadline = pipeline::kNever);
 
-// The steps in flight that the scheduler can use: a chunk and a batch for each die, and spares.
-constexpr std::uint32_t depth_for(std::size_t dies) {
-  return static_cast<std::uint32_t>(2 * dies + 2);
+// The steps in flight that the scheduler can use: a chunk and a batch for each stage, and spares.
+constexpr std::uint32_t depth_for(std::size_t stages) {
+  return static_cast<std::uint32_t>(2 * stages + 2);
 }
 
 // `overlap` tells whether the pipeline's dies compute at the same time.
@@ -24,10 +24,11 @@ SchedulerSettings settings_for(const kernels::RingShape& shape, bool overlap);
 struct DieTimes {
   protocol::Duration swap{};                 // 0 where every die is mapped.
   std::optional<kernels::DieSpeeds> speeds;  // Of a die that is no GPU.
+  kernels::Links links;
 };
 
 // Raises the settings' chunk costs to what this stage takes on a K80, where that is more, and adds
-// it to the costs of generated rows. Only those go by `times.speeds`.
+// it to the costs of generated rows. Only those go by `times.speeds`. `stage` is its last rank's.
 void add_stage_costs(SchedulerSettings& settings, const kernels::Program& stage,
                      const DieTimes& times);
 

@@ -131,9 +131,11 @@ SchedulerCounts Scheduler::counts() const {
   SchedulerCounts counts = totals_;
   counts.running = static_cast<std::uint32_t>(running_.size());
   counts.waiting = static_cast<std::uint32_t>(queue_.size());
-  for (std::size_t index = 0; is_paused_ && index < queue_.size(); ++index) {
+  for (std::size_t index = 0; index < queue_.size(); ++index) {
     counts.longest = std::max(counts.longest, queue_[index].length());
   }
+  for (const auto& sequence : running_)
+    counts.longest = std::max(counts.longest, sequence->length());
   counts.pages = cache_.page_count();
   counts.pages_held = cache_.page_count() - cache_.idle_pages();
   return counts;

@@ -59,7 +59,7 @@ struct Step {
 struct SchedulerCounts {
   std::uint32_t running = 0;
   std::uint32_t waiting = 0;
-  std::uint32_t longest = 0;  // The tokens of the longest request, when paused.
+  std::uint32_t longest = 0;  // The tokens of the longest request.
   std::uint32_t pages = 0;
   std::uint32_t pages_held = 0;
   // Totals since the start.

@@ -15,15 +15,17 @@ using protocol::seconds;
 
 ModelledPipeline pipeline_for(const arch::Model& model, const split::Plan& plan,
                               const ModelledSlot& slot, double acceptance) {
-  const auto count = static_cast<std::uint32_t>(plan.stages.size());
-  std::vector<kernels::Program> programs;
-  for (std::uint32_t i = 0; i < count; ++i) programs.push_back(stage_of(model, plan, i).program);
-  return {std::move(programs),
+  std::vector<ModelledDie> dies;
+  for (std::uint32_t i = 0; i < plan.placements.size(); ++i) {
+    dies.push_back({stage_of(model, plan, i).program, plan.placements[i].die.card});
+  }
+  return {std::move(dies),
           {.capacity = plan.capacity,
-           .stage_count = count,
+           .stage_count = plan.stage_count(),
            .width = model.facts().width,
            .vocabulary = model.facts().vocabulary,
-           .depth = engine::depth_for(count)},
+           .depth = engine::depth_for(plan.stage_count()),
+           .ranks = plan.division.ranks},
           slot,
           acceptance};
 }
@@ -88,8 +90,10 @@ class Run : private engine::Observer {
   engine::SchedulerSettings settings(const ModelledSlot& slot,
                                      const std::optional<Assumption>& assumed) const {
     engine::SchedulerSettings settings = engine::settings_for(pipeline.shape(), slot.overlap);
-    for (std::uint32_t stage = 0; stage < pipeline.shape().stage_count; ++stage) {
-      engine::add_stage_costs(settings, pipeline.program(stage), {.swap = slot.swap});
+    const std::uint32_t ranks = pipeline.shape().ranks;
+    for (std::uint32_t last = ranks - 1; last < pipeline.shape().die_count(); last += ranks) {
+      engine::add_stage_costs(settings, pipeline.program(last),
+                              {.swap = slot.swap, .links = slot.links});
     }
     settings.max_running = UINT32_MAX;
     if (!assumed) return settings;
@@ -135,7 +139,7 @@ Streaming time_users(Run&& run, std::uint32_t users) {
   const double time = seconds(run.pipeline.now() - start);
   return {
       static_cast<double>(run.tokens - tokens_before) / time,
-      seconds(run.pipeline.busy_time() - busy_before) / time / run.pipeline.shape().stage_count};
+      seconds(run.pipeline.busy_time() - busy_before) / time / run.pipeline.shape().die_count()};
 }
 
 }  // namespace

@@ -7,17 +7,17 @@
 
 namespace diemux::forecast {
 
-ModelledPipeline::ModelledPipeline(std::vector<kernels::Program> programs,
-                                   const kernels::RingShape& shape, const ModelledSlot& slot,
-                                   double acceptance)
+ModelledPipeline::ModelledPipeline(std::vector<ModelledDie> dies, const kernels::RingShape& shape,
+                                   const ModelledSlot& slot, double acceptance)
     : shape_(shape),
       slot_(slot),
-      drafter_(programs.back().has_drafter() ? drafter_of(programs.back()) : kernels::Program{}),
+      drafter_(dies.back().program.has_drafter() ? drafter_of(dies.back().program)
+                                                 : kernels::Program{}),
       is_right_(acceptance),
-      flow_(shape.stage_count),
+      flow_(shape.die_count(), 0, shape.ranks),
       steps_(shape.depth),
       predictions_(shape.capacity.step_outputs + kernels::kMaxDrafts) {
-  for (kernels::Program& program : programs) dies_.push_back({.program = std::move(program)});
+  for (ModelledDie& die : dies) dies_.push_back({std::move(die)});
 }
 
 std::uint32_t ModelledPipeline::submit(kernels::RowKind kind,
@@ -31,9 +31,9 @@ std::uint32_t ModelledPipeline::submit(kernels::RowKind kind,
 std::optional<pipeline::StepResult> ModelledPipeline::wait(Time /*deadline*/) {
   if (flow_.in_flight() == 0) return std::nullopt;
   while (!flow_.has_result()) {
-    for (std::uint32_t stage = 0; stage < dies_.size(); ++stage) {
-      dispatcher_.serve(stage, {.standby = slot_.overlap && slot_.standby});
-      start_next_launch(stage);
+    for (std::uint32_t place = 0; place < dies_.size(); ++place) {
+      dispatcher_.serve(place, {.standby = slot_.overlap && slot_.standby});
+      start_next_launch(place);
     }
     grant_slot();
     advance();
@@ -60,52 +60,76 @@ kernels::StepForm ModelledPipeline::form_of(std::uint32_t number) const {
   return kernels::form_of(step_of(number));
 }
 
-void ModelledPipeline::post_step(std::uint32_t stage, std::uint32_t /*number*/) {
-  dies_[stage].posted.push_back(0);
+void ModelledPipeline::post_step(std::uint32_t place, std::uint32_t /*number*/) {
+  dies_[place].posted.push_back(0);
 }
 
-void ModelledPipeline::post_standby(std::uint32_t stage, const kernels::StepForm& /*form*/,
+void ModelledPipeline::post_standby(std::uint32_t place, const kernels::StepForm& /*form*/,
                                     const kernels::StandbyOrder& order) {
-  std::vector<std::uint32_t>& posted = dies_[stage].posted;
+  std::vector<std::uint32_t>& posted = dies_[place].posted;
   posted.insert(posted.end(), order.steps, order.id);
 }
 
-void ModelledPipeline::visit(std::uint32_t stage, std::uint32_t urgency) {
-  std::optional<protocol::SlotDemand>& demand = dies_[stage].demand;
-  if (!demand) demand = {stage, urgency, now_};
+void ModelledPipeline::visit(std::uint32_t place, std::uint32_t urgency) {
+  std::optional<protocol::SlotDemand>& demand = dies_[place].demand;
+  if (!demand) demand = {place, urgency, now_};
   demand->urgency = std::max(demand->urgency, urgency);
   expected_.reset();
 }
 
-void ModelledPipeline::set_permit(std::uint32_t stage, kernels::Permit permit) {
-  dies_[stage].permit = permit;
+void ModelledPipeline::set_permit(std::uint32_t place, kernels::Permit permit) {
+  dies_[place].permit = permit;
 }
 
-void ModelledPipeline::start_next_launch(std::uint32_t stage) {
-  Die& die = dies_[stage];
-  if (die.busy_until || die.launched.empty()) return;
+kernels::Wait ModelledPipeline::judge_next_launch(std::uint32_t place) const {
+  const Die& die = dies_[place];
+  if (die.busy_until || die.launched.empty()) return kernels::Wait::kGoesOn;
   const std::uint32_t order = die.launched.front();
-  const std::uint32_t number = flow_.finished(stage) + 1;
-  const kernels::Wait wait = order == 0
-                                 ? kernels::Wait::kRun
-                                 : judge_wait(die.permit, order, number, flow_.is_at_work(stage));
-  if (wait == kernels::Wait::kGoesOn) return;
-  die.launched.pop_front();
-  die.is_computing = wait == kernels::Wait::kRun;
-  const Duration time =
-      protocol::from_seconds(die.is_computing ? seconds_of(die, step_of(number))
-                                              : kernels::k80::dismissed_seconds(die.program));
-  // Even without a visit, the host takes its time between a result and the next step.
-  const Duration delay = die.is_computing && order != 0 && stage == 0 ? slot_.visit : Duration();
-  die.busy_until = now_ + delay + time;
-  if (die.is_computing) die.work += time;
+  if (order == 0) return kernels::Wait::kRun;
+  return judge_wait(die.permit, order, flow_.finished(place) + 1, flow_.is_at_work(place));
 }
 
-double ModelledPipeline::seconds_of(const Die& die, const kernels::StepControl& step) const {
-  const double model_s = kernels::k80::step_seconds(die.program, step.kind, spans_of(step));
-  if (step.drafting.follows == 0 || !die.program.has_drafter()) return model_s;
-  return model_s +
-         kernels::k80::drafting_seconds(drafter_, step.kind, spans_of(step), step.drafting.passes);
+void ModelledPipeline::start_next_launch(std::uint32_t place) {
+  Die& die = dies_[place];
+  if (judge_next_launch(place) == kernels::Wait::kLeave) {
+    die.launched.pop_front();
+    die.busy_until = now_ + protocol::from_seconds(kernels::k80::dismissed_seconds(die.program));
+  }
+  // No rank gets past its first exchange before all have started.
+  const std::uint32_t first = die.program.first_die();
+  for (std::uint32_t rank = 0; rank < shape_.ranks; ++rank) {
+    if (judge_next_launch(first + rank) != kernels::Wait::kRun) return;
+  }
+  start_step(std::span(dies_).subspan(first, shape_.ranks), step_of(flow_.finished(place) + 1));
+}
+
+void ModelledPipeline::start_step(std::span<Die> ranks, const kernels::StepControl& step) {
+  const Die& last = ranks.back();
+  const Duration time = protocol::from_seconds(seconds_of(last, step));
+  // Even without a visit, the host takes its time between a result and the next step.
+  const bool awaits_host = last.launched.front() != 0 && last.program.stage == 0;
+  for (Die& die : ranks) {
+    die.launched.pop_front();
+    die.is_computing = true;
+    die.busy_until = now_ + (awaits_host ? slot_.visit : Duration()) + time;
+    die.work += time;
+  }
+}
+
+double ModelledPipeline::seconds_of(const Die& last_rank, const kernels::StepControl& step) const {
+  const kernels::Program& program = last_rank.program;
+  kernels::Links links = slot_.links;
+  // With several steps in flight, another stage may be using the same card's link.
+  if (shape_.ranks > 1 && flow_.in_flight() > 1) {
+    for (const Die& die : dies_) {
+      links.sharers =
+          std::max<std::uint32_t>(links.sharers, std::ranges::count(dies_, die.card, &Die::card));
+    }
+  }
+  const double model_s = kernels::k80::step_seconds(program, step.kind, spans_of(step), links);
+  if (step.drafting.follows == 0 || !program.has_drafter()) return model_s;
+  return model_s + kernels::k80::drafting_seconds(drafter_, step.kind, spans_of(step),
+                                                  step.drafting.passes, links);
 }
 
 void ModelledPipeline::grant_slot() {
@@ -140,11 +164,11 @@ void ModelledPipeline::advance() {
     die.posted.clear();
     die.demand.reset();
   }
-  for (std::uint32_t stage = 0; stage < dies_.size(); ++stage) {
-    Die& die = dies_[stage];
+  for (std::uint32_t place = 0; place < dies_.size(); ++place) {
+    Die& die = dies_[place];
     if (die.busy_until != now_) continue;
     die.busy_until.reset();
-    if (std::exchange(die.is_computing, false)) flow_.finish(stage);
+    if (std::exchange(die.is_computing, false)) flow_.finish(place);
   }
 }
 

@@ -11,7 +11,7 @@
 #include "daemon/pipeline/dispatcher.h"
 #include "daemon/pipeline/pipeline.h"
 #include "daemon/protocol/slot_policy.h"
-#include "kernels/ops/program.h"
+#include "kernels/ops/costs.h"
 
 namespace diemux::forecast {
 
@@ -23,12 +23,18 @@ struct ModelledSlot {
   Duration visit{};  // The host's time to notice a ready step and launch it.
   bool overlap = true;
   bool standby = true;  // If there is overlap.
+  kernels::Links links;
+};
+
+struct ModelledDie {
+  kernels::Program program;
+  std::uint32_t card = 0;
 };
 
 class ModelledPipeline final : public pipeline::Pipeline, private pipeline::Dispatcher::Dies {
  public:
   // A drafter on the last die is right with the chance `acceptance`.
-  ModelledPipeline(std::vector<kernels::Program> programs, const kernels::RingShape& shape,
+  ModelledPipeline(std::vector<ModelledDie> dies, const kernels::RingShape& shape,
                    const ModelledSlot& slot, double acceptance);
   ModelledPipeline(const ModelledPipeline&) = delete;
   ModelledPipeline& operator=(const ModelledPipeline&) = delete;
@@ -46,11 +52,10 @@ class ModelledPipeline final : public pipeline::Pipeline, private pipeline::Disp
   // Of all dies together, up to now.
   Duration busy_time() const;
 
-  const kernels::Program& program(std::uint32_t stage) const { return dies_[stage].program; }
+  const kernels::Program& program(std::uint32_t place) const { return dies_[place].program; }
 
  private:
-  struct Die {
-    kernels::Program program;
+  struct Die : ModelledDie {
     std::optional<protocol::SlotDemand> demand;
     // For each launch, the order that it waits under, or 0.
     std::vector<std::uint32_t> posted;
@@ -62,18 +67,20 @@ class ModelledPipeline final : public pipeline::Pipeline, private pipeline::Disp
   };
 
   kernels::StepForm form_of(std::uint32_t number) const override;
-  void post_step(std::uint32_t stage, std::uint32_t number) override;
-  void post_standby(std::uint32_t stage, const kernels::StepForm& form,
+  void post_step(std::uint32_t place, std::uint32_t number) override;
+  void post_standby(std::uint32_t place, const kernels::StepForm& form,
                     const kernels::StandbyOrder& order) override;
-  void visit(std::uint32_t stage, std::uint32_t urgency) override;
-  void expect_visit(std::uint32_t stage) override { expected_ = stage; }
-  void set_permit(std::uint32_t stage, kernels::Permit permit) override;
+  void visit(std::uint32_t place, std::uint32_t urgency) override;
+  void expect_visit(std::uint32_t place) override { expected_ = place; }
+  void set_permit(std::uint32_t place, kernels::Permit permit) override;
 
   const kernels::StepControl& step_of(std::uint32_t number) const {
     return steps_[number % steps_.size()];
   }
-  void start_next_launch(std::uint32_t stage);
-  double seconds_of(const Die& die, const kernels::StepControl& step) const;
+  kernels::Wait judge_next_launch(std::uint32_t place) const;
+  void start_next_launch(std::uint32_t place);
+  void start_step(std::span<Die> ranks, const kernels::StepControl& step);
+  double seconds_of(const Die& last_rank, const kernels::StepControl& step) const;
   void grant_slot();
   void advance();
 

@@ -66,6 +66,21 @@ void choose_simulation(RigInfo& info, const RigOptions& options, const Survey& s
   add_simulated_dies(info, options, gpu.name);
 }
 
+void recall_exchanges(RigInfo& info, const std::string& fingerprint) {
+  const auto recall = [&](barswap::ExchangeWay way, double& bytes_per_s, double& latency_s) {
+    const auto verdict = barswap::RigState().exchange_verdict(way, fingerprint);
+    if (!verdict || !verdict->passed) return false;
+    bytes_per_s = static_cast<double>(verdict->bytes_per_s);
+    latency_s = 1e-9 * static_cast<double>(verdict->latency_ns);
+    return true;
+  };
+  kernels::Links& links = info.links;
+  info.exchange_proven = info.are_links_measured =
+      recall(barswap::ExchangeWay::kHost, links.bytes_per_s, links.latency_s);
+  info.peer_writes_proven =
+      recall(barswap::ExchangeWay::kPeer, links.peer_bytes_per_s, links.peer_latency_s);
+}
+
 void choose_hardware(RigInfo& info, const RigOptions& options, const Survey& survey) {
   const barswap::RigJudgement judgement = barswap::judge_rig(survey);
   if (options.rig == "swap" && judgement.kind != RigKind::kSwap) {
@@ -96,6 +111,7 @@ void choose_hardware(RigInfo& info, const RigOptions& options, const Survey& sur
   if (info.backend == Backend::kCpu) info.shared_bytes = kernels::cpu::available_host_bytes();
   info.standby_proven =
       !cuda || barswap::RigState().standby_verdict(barswap::rig_fingerprint(survey)) == true;
+  if (cuda) recall_exchanges(info, barswap::rig_fingerprint(survey));
   if (info.kind != RigKind::kSwap) return;
   if (survey.layout == barswap::ModuleLayout::kOlder) {
     info.die_limit_reason = barswap::SwapSlot::kOlderModuleReason;
@@ -131,6 +147,22 @@ void choose_standby(RigInfo& info, const std::string& wish) {
   const bool pays =
       info.backend == Backend::kCuda ? info.kind != RigKind::kSim : info.kind != RigKind::kMapped;
   info.standby = wish == "on" || (wish == "auto" && pays && info.overlap && info.standby_proven);
+}
+
+void choose_peer_writes(RigInfo& info, const std::string& wish) {
+  if (wish != "auto" && wish != "on" && wish != "off") {
+    throw OptionError("--peer-writes is auto, on or off");
+  }
+  if (wish == "on" && info.kind == RigKind::kSwap) {
+    throw OptionError("--peer-writes on needs both dies of a card to be mapped at once");
+  }
+  if (wish == "on" && !info.peer_writes_proven) {
+    throw std::runtime_error(
+        "these dies have not been seen to write to each other; run `diemux swap-test 0 1` first, "
+        "or leave out --peer-writes on");
+  }
+  const bool is_real = info.backend == Backend::kCuda && info.kind == RigKind::kMapped;
+  info.peer_writes = wish == "on" || (wish == "auto" && is_real && info.peer_writes_proven);
 }
 
 }  // namespace
@@ -172,6 +204,7 @@ RigInfo choose_rig(const RigOptions& options, const Survey& survey) {
   }
   choose_overlap(info, options.overlap);
   choose_standby(info, options.standby);
+  choose_peer_writes(info, options.peer_writes);
   const std::set<std::string> disabled = barswap::RigState().disabled_dies();
   for (const rig::RigDie& die : info.dies) {
     if (disabled.contains(canonical_address(die.address))) info.unusable[die.index] = "disabled";

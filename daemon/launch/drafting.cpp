@@ -73,13 +73,14 @@ engine::SchedulerSettings scheduler_settings(const pipeline::Deployment& deploym
                                              const ModelOptions& options) {
   const rig::RigInfo& rig = deployment.group().rig().info();
   engine::SchedulerSettings settings = engine::settings_for(deployment.shape(), rig.overlap);
-  engine::DieTimes times;
+  engine::DieTimes times{.links = rig.links};
   if (rig.kind != barswap::RigKind::kMapped) {
     times.swap = std::chrono::microseconds(protocol::kModelledSwapUs);
   }
   if (rig.backend == rig::Backend::kCpu) times.speeds = kCpuSpeeds;
-  for (std::uint32_t stage = 0; stage < deployment.shape().stage_count; ++stage) {
-    engine::add_stage_costs(settings, deployment.stage(stage).program, times);
+  for (std::uint32_t die = 0; die < deployment.shape().die_count(); ++die) {
+    const kernels::Program& program = deployment.stage(die).program;
+    if (program.rank.is_last()) engine::add_stage_costs(settings, program, times);
   }
   settings.speculation.fixed_tokens = options.draft_tokens.value_or(0);
   // Timed dies draw the same token for ever, which makes every guess right. So they guess only if

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "daemon/launch/choose_rig.h"
+#include "daemon/launch/split_options.h"
 #include "kernels/cpu/cpu_die.h"
 #include "model/split/vacancies.h"
 #if __has_include("kernels/cuda/cuda_die.h")
@@ -46,7 +47,33 @@ std::vector<RigDie> candidates(const RigInfo& rig, const ModelOptions& options) 
   }
 }
 
+static_assert(kMaxRanks == kernels::kMaxRanks);
+
+// Empty if there is no obstacle.
+std::string why_no_ranks(const RigInfo& rig) {
+  if (!rig.exchange_proven || !rig.overlap_proven) {
+    return "these dies have not been seen to exchange their results; run `diemux swap-test 0 1` "
+           "first, or use --split layers";
+  }
+  return rig.overlap ? "" : "a tensor split needs overlap";
+}
+
+std::vector<std::uint32_t> rank_counts(const RigInfo& rig, const ModelOptions& options) {
+  check_split(options);
+  const std::string obstacle = why_no_ranks(rig);
+  if (asks_for_ranks(options) && !obstacle.empty()) throw std::runtime_error(obstacle);
+  if (options.ranks) return {*options.ranks};
+  if (options.split == "tensor") return {2, 4, 8};
+  if (options.split == "auto" && obstacle.empty() && gains_from_dies(rig)) return {1, 2, 4, 8};
+  return {1};
+}
+
 }  // namespace
+
+bool gains_from_dies(const RigInfo& rig) {
+  return rig.backend != rig::Backend::kCpu && !rig.shared_bytes &&
+         (rig.backend == rig::Backend::kTimed || rig.kind != barswap::RigKind::kSim);
+}
 
 std::vector<RigDie> named_dies(const RigInfo& rig, const std::vector<std::string>& lists) {
   std::vector<RigDie> dies;
@@ -70,12 +97,20 @@ split::PlanRequest plan_request(const RigInfo& rig, const ModelOptions& options,
     throw OptionError(fmt::format("--dies is from 1 to {}", protocol::kMaxDies));
   }
   if (options.context == 0U) throw OptionError("--ctx is at least 1");
+  const std::uint32_t swap_us =
+      rig.kind == barswap::RigKind::kMapped ? 0 : protocol::kModelledSwapUs;
   split::PlanRequest request{.die_count = options.dies,
                              .context = options.context,
                              .kv_type = parse_kv_type(options.kv),
                              .needs_drafter = options.speculate == "mtp" || !options.draft.empty(),
                              .footprint = kernels::cpu::footprint,
-                             .shared_bytes = rig.shared_bytes};
+                             .shared_bytes = rig.shared_bytes,
+                             .rank_counts = rank_counts(rig, options),
+                             .has_peer_writes = rig.peer_writes,
+                             .links = rig.links,
+                             .visit_s = 1e-6 * (protocol::kModelledVisitUs + swap_us),
+                             .has_overlap = rig.overlap,
+                             .has_standby = rig.standby};
   const bool named = !options.die_ids.empty();
   for (const RigDie& die : candidates(rig, options)) {
     request.dies.push_back({die.index, die.card, die.free_bytes});
@@ -99,8 +134,17 @@ split::PlanRequest plan_request(const RigInfo& rig, const ModelOptions& options,
   return request;
 }
 
+std::string describe_split(const split::Plan& plan) {
+  const kernels::Division& division = plan.division;
+  if (division.ranks == 1) return "by layers";
+  return fmt::format("{} stage{} of {} ranks, exchanging {}", plan.stage_count(),
+                     plan.stage_count() == 1 ? "" : "s", division.ranks,
+                     division.has_peers ? "with peer writes" : "through host memory");
+}
+
 void announce(const RigInfo& rig, const split::Plan& plan) {
-  for (const split::Placement& stage : plan.stages) {
+  if (plan.division.ranks > 1) spdlog::info("split: {}", describe_split(plan));
+  for (const split::Placement& stage : plan.placements) {
     const RigDie& die = rig.die(stage.die.id);
     const arch::LayerRange layers = stage.layers;
     const std::string range = layers.count == 0 ? "no layers"

@@ -18,9 +18,19 @@ class OptionError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Its message names the flag. A configuration file and a request name the key instead.
+class SettingError : public OptionError {
+ public:
+  SettingError(std::string wrong_key, std::string its_problem);
+
+  std::string key;      // "draft_tokens"
+  std::string problem;  // "must be from 1 to 7"
+};
+
 inline constexpr std::uint32_t kK80DieMib = 11441;
 inline constexpr std::uint32_t kMaxRecoveryTimeoutS = 3600;
 inline constexpr std::uint32_t kMaxDraftTokens = 7;
+inline constexpr std::uint32_t kMaxRanks = 8;
 
 // One for the whole process.
 struct RigOptions {
@@ -28,6 +38,7 @@ struct RigOptions {
   std::string backend = "auto";
   std::string overlap = "auto";
   std::string standby = "auto";
+  std::string peer_writes = "auto";
   std::uint32_t die_timeout_s = 30;
   std::uint32_t recovery_timeout_s = 60;
   std::uint32_t temp_slow_c = 85;
@@ -54,6 +65,8 @@ struct ModelOptions {
   std::string speculate = "auto";
   std::string draft;  // Named like `model`: a small model, or a file with an MTP head alone.
   std::optional<std::uint32_t> draft_tokens;  // From 1 to kMaxDraftTokens.
+  std::string split = "auto";
+  std::optional<std::uint32_t> ranks;  // The dies of each stage.
 };
 
 }  // namespace diemux::launch

@@ -3,26 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <utility>
 
 namespace diemux::launch {
 namespace {
-
-std::string flag_for(std::string key) {
-  std::ranges::replace(key, '_', '-');
-  return "--" + key;
-}
 
 bool takes_draft(const std::string& mode) {
   return mode != "off" && mode != "lookup";
 }
 
 }  // namespace
-
-SpeculationError::SpeculationError(std::string wrong_key, std::string its_problem)
-    : OptionError(flag_for(wrong_key) + " " + its_problem),
-      key(std::move(wrong_key)),
-      problem(std::move(its_problem)) {}
 
 std::vector<std::string> speculation_modes() {
   return {"auto", "off", "lookup", "mtp", "draft"};
@@ -32,19 +21,19 @@ void check_speculation(const ModelOptions& options) {
   const std::string& mode = options.speculate;
   const std::vector<std::string> modes = speculation_modes();
   if (std::ranges::find(modes, mode) == modes.end()) {
-    throw SpeculationError("speculate", fmt::format("must be one of {}", fmt::join(modes, ", ")));
+    throw SettingError("speculate", fmt::format("must be one of {}", fmt::join(modes, ", ")));
   }
   if (mode == "draft" && options.draft.empty()) {
-    throw SpeculationError("draft", "must name a small model when speculate is draft");
+    throw SettingError("draft", "must name a small model when speculate is draft");
   }
   if (!options.draft.empty() && !takes_draft(mode)) {
-    throw SpeculationError("draft", "has no use when speculate is " + mode);
+    throw SettingError("draft", "has no use when speculate is " + mode);
   }
   if (!options.draft_tokens) return;
   if (*options.draft_tokens == 0 || *options.draft_tokens > kMaxDraftTokens) {
-    throw SpeculationError("draft_tokens", fmt::format("must be from 1 to {}", kMaxDraftTokens));
+    throw SettingError("draft_tokens", fmt::format("must be from 1 to {}", kMaxDraftTokens));
   }
-  if (mode == "off") throw SpeculationError("draft_tokens", "has no use when speculate is off");
+  if (mode == "off") throw SettingError("draft_tokens", "has no use when speculate is off");
 }
 
 bool asks_for_speculation(const ModelOptions& options) {

@@ -9,19 +9,10 @@
 
 namespace diemux::launch {
 
-// Its message names the flag. A configuration file and a request name the key instead.
-class SpeculationError : public OptionError {
- public:
-  SpeculationError(std::string wrong_key, std::string its_problem);
-
-  std::string key;      // "draft_tokens"
-  std::string problem;  // "must be from 1 to 7"
-};
-
 // The values of `speculate`.
 std::vector<std::string> speculation_modes();
 
-// Throws SpeculationError for settings that are out of range, or contradict each other.
+// Throws SettingError for settings that are out of range, or contradict each other.
 void check_speculation(const ModelOptions& options);
 
 // Whether they ask for more than a command that does not speculate could give.

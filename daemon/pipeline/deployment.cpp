@@ -26,7 +26,7 @@ void check_file(const arch::Model& model) {
 std::vector<arch::Stage> stages_of(const arch::Model& model, const split::Plan& plan) {
   check_file(model);
   std::vector<arch::Stage> stages;
-  for (std::uint32_t i = 0; i < plan.stages.size(); ++i) {
+  for (std::uint32_t i = 0; i < plan.placements.size(); ++i) {
     stages.push_back(split::stage_of(model, plan, i));
   }
   return stages;
@@ -34,13 +34,14 @@ std::vector<arch::Stage> stages_of(const arch::Model& model, const split::Plan& 
 
 kernels::RingShape shape_of(const arch::Model& model, const split::Plan& plan,
                             const PipelineOptions& options) {
-  const auto stage_count = static_cast<std::uint32_t>(plan.stages.size());
+  const std::uint32_t stage_count = plan.stage_count();
   return {.capacity = plan.capacity,
           .stage_count = stage_count,
           .width = model.facts().width,
           .vocabulary = model.facts().vocabulary,
           .depth = std::min(options.depth == 0 ? stage_count + 1 : options.depth, kMaxDepth),
-          .has_logits = options.has_logits};
+          .has_logits = options.has_logits,
+          .ranks = plan.division.ranks};
 }
 
 // For the largest step of each kind, at the end of the context.
@@ -80,11 +81,24 @@ Deployment::Deployment(rig::Rig& rig, const arch::Model& model, const split::Pla
       group_(kept ? std::move(kept)
                   : std::make_unique<rig::Group>(
                         rig, plan.die_ids(),
-                        kernels::ring_bytes(layout_) + staging_bytes(stages_) + kManifestBytes)),
+                        kernels::ring_bytes(shape_) + staging_bytes(stages_) + kManifestBytes)),
       manifest_(Manifest::of(*group_)) {
-  for (const arch::Stage& stage : stages_) {
-    patience_.push_back(step_patience(rig.info(), stage.program));
+  const Duration timeout = rig.info().die_timeout;
+  for (std::uint32_t die = 0; die < stages_.size(); ++die) {
+    kernels::Rank& rank = stages_[die].program.rank;
+    const kernels::Program& slowest = stages_[die - rank.index + rank.count - 1].program;
+    std::array<Duration, 2>& patience = patience_.emplace_back(step_patience(rig.info(), slowest));
+    for (std::size_t kind = 0; rank.count > 1 && kind < patience.size(); ++kind) {
+      // A rank gives up on one that hangs, and says so, before it would count as hung itself.
+      rank.patience_ms.at(kind) = static_cast<std::uint32_t>(
+          std::min(1e3 * protocol::seconds(patience.at(kind) - timeout / 2), 1e9));
+      patience.at(kind) += patience.at(kind) - timeout;
+    }
   }
+}
+
+Deployment::~Deployment() {
+  call_off_steps(group_->memory(), shape_);
 }
 
 void Deployment::load(std::span<const std::uint32_t> dies, const OnLoadProgress& on_progress) {
@@ -92,10 +106,10 @@ void Deployment::load(std::span<const std::uint32_t> dies, const OnLoadProgress&
   const bool is_first_load = std::exchange(is_untouched_, false);
   std::vector<std::uint32_t> empty;
   std::uint64_t bytes = 0;
-  for (std::uint32_t stage = 0; stage < stages_.size(); ++stage) {
-    if (manifest_.is_loaded[stage]) continue;
-    empty.push_back(stage);
-    bytes += weight_bytes(stages_[stage]);
+  for (std::uint32_t die = 0; die < stages_.size(); ++die) {
+    if (manifest_.is_loaded[die]) continue;
+    empty.push_back(die);
+    bytes += weight_bytes(stages_[die]);
   }
   if (!empty.empty()) check_file(model_);
   const std::function<void()> poll = [&] {
@@ -103,20 +117,21 @@ void Deployment::load(std::span<const std::uint32_t> dies, const OnLoadProgress&
   };
 
   if (!is_first_load) {
-    withdraw_permits();
-    for (std::uint32_t stage = 0; stage < stages_.size(); ++stage) {
-      if (manifest_.is_loaded[stage]) settle(stage, poll);
+    call_off_steps(group_->memory(), shape_);
+    for (std::uint32_t die = 0; die < stages_.size(); ++die) {
+      if (manifest_.is_loaded[die]) settle(die, poll);
     }
     pass_old_step_numbers();
-    for (const std::uint32_t stage : empty) group_->replace(stage, dies[stage]);
+    for (const std::uint32_t die : empty) group_->replace(die, dies[die]);
   }
   allocate(empty, poll);
   upload(empty, on_progress);
-  for (std::uint32_t stage = 0; stage < stages_.size() && !is_first_load; ++stage) {
-    (*group_)[stage].call(worker::call::Renumber{manifest_.last_step});
+  if (plan_.division.has_peers && !empty.empty()) link_peers();
+  for (std::uint32_t die = 0; die < stages_.size() && !is_first_load; ++die) {
+    (*group_)[die].call(worker::call::Renumber{manifest_.last_step});
   }
 
-  for (const std::uint32_t stage : empty) manifest_.is_loaded[stage] = true;
+  for (const std::uint32_t die : empty) manifest_.is_loaded[die] = true;
   if (!manifest_.is_described && !options_.name.empty()) {
     manifest_.describe(options_.name, model_.fingerprint(), plan_);
   }
@@ -125,31 +140,34 @@ void Deployment::load(std::span<const std::uint32_t> dies, const OnLoadProgress&
   }
 }
 
-void Deployment::retire(std::uint32_t stage) {
+void Deployment::retire(std::uint32_t die) {
   is_untouched_ = false;
-  manifest_.is_loaded[stage] = false;
-  withdraw_permits();
-  group_->retire(stage);
+  manifest_.is_loaded[die] = false;
+  call_off_steps(group_->memory(), shape_);
+  group_->retire(die);
 }
 
-// So that no die goes on waiting for a stage that is lost, or for an earlier server.
-void Deployment::withdraw_permits() {
-  const kernels::StandbyBoard board(group_->memory(), shape_);
-  for (std::uint32_t stage = 0; stage < stages_.size(); ++stage) board.set_permit(stage, {});
+// A new worker has a new inbox, and one that was kept has been writing to the old one.
+void Deployment::link_peers() {
+  for (std::uint32_t die = 0; die < stages_.size(); die += 2) {
+    const kernels::InboxHandle first = (*group_)[die].open_inbox();
+    (*group_)[die].link_peer((*group_)[die + 1].open_inbox());
+    (*group_)[die + 1].link_peer(first);
+  }
 }
 
-// Waits until the stage has finished the steps that it was given.
-void Deployment::settle(std::uint32_t stage, const std::function<void()>& poll) {
-  rig::Member& member = (*group_)[stage];
+// Waits until the die has finished the steps that it was given.
+void Deployment::settle(std::uint32_t die, const std::function<void()>& poll) {
+  rig::Member& member = (*group_)[die];
   const worker::CallQueue& queue = member.queue();
   const kernels::StepReader reader(group_->memory(), shape_);
   std::uint32_t backlog = queue.sent - queue.made;
   for (std::uint32_t number = reader.newest_step();
-       backlog < shape_.depth && number > last_step() && !reader.status(number, stage); --number) {
+       backlog < shape_.depth && number > last_step() && !reader.status(number, die); --number) {
     ++backlog;
   }
   const Duration timeout = group_->rig().info().die_timeout;
-  member.patience = timeout + backlog * (std::ranges::max(patience_[stage]) - timeout);
+  member.patience = timeout + backlog * (std::ranges::max(patience_[die]) - timeout);
   const std::uint32_t call = member.post(worker::call::Wait{}, true);
   member.visit();
   member.await(call, poll);
@@ -183,7 +201,7 @@ void Deployment::allocate(std::span<const std::uint32_t> stages,
                  fmt::format("the device at {} answered in its place; run `diemux swap-test`",
                              info.bus_id));
     }
-    const std::uint64_t planned = plan_.stages[i].footprint.total();
+    const std::uint64_t planned = plan_.placements[i].footprint.total();
     if (info.allocated_bytes > planned) {
       group.fail(fmt::format("{}it allocated {} bytes where {} were planned; please report this",
                              member.label(), info.allocated_bytes, planned));
@@ -195,7 +213,7 @@ void Deployment::allocate(std::span<const std::uint32_t> stages,
 void Deployment::upload(std::span<const std::uint32_t> stages, const OnLoadProgress& on_progress) {
   if (stages.empty() || group_->rig().info().backend == rig::Backend::kTimed) return;
   try {
-    upload_weights(*group_, stages_, stages, group_->memory().subspan(kernels::ring_bytes(layout_)),
+    upload_weights(*group_, stages_, stages, group_->memory().subspan(kernels::ring_bytes(shape_)),
                    on_progress);
   } catch (const gguf::Error&) {
     check_file(model_);

@@ -42,32 +42,33 @@ class Deployment {
   // Destruction retires them and frees the dies.
   Deployment(rig::Rig& rig, const arch::Model& model, const split::Plan& plan,
              const PipelineOptions& options, std::unique_ptr<rig::Group> kept = nullptr);
+  Deployment(const Deployment&) = delete;
+  Deployment& operator=(const Deployment&) = delete;
+  ~Deployment();
 
-  // Makes it ready for a new DiePipeline. Stage i, if it is new or retired, is loaded on dies[i].
+  // Makes it ready for a new DiePipeline. Place i, if it is new or retired, is loaded on dies[i].
   // The others keep their weights, and finish their steps unread: what their pages and states hold
-  // means nothing any more. If this throws, retire the stages that it was loading.
+  // means nothing any more. If this throws, retire the places that it was loading.
   void load(std::span<const std::uint32_t> dies, const OnLoadProgress& on_progress);
   // The same, on the plan's dies.
   void load(const OnLoadProgress& on_progress = {}) { load(plan_.die_ids(), on_progress); }
-  // Ends one stage's worker. May throw as rig::Group::retire() does.
-  void retire(std::uint32_t stage);
+  // Ends one die's worker. May throw as rig::Group::retire() does.
+  void retire(std::uint32_t die);
 
   rig::Group& group() const { return *group_; }
   const kernels::RingShape& shape() const { return shape_; }
   const arch::Stage& stage(std::uint32_t index) const { return stages_[index]; }
-  std::uint64_t allocated_bytes(std::uint32_t stage) const {
-    return manifest_.allocated_bytes[stage];
-  }
-  // A stage that takes longer than this over one step has hung.
-  protocol::Duration patience(std::uint32_t stage, kernels::RowKind kind) const {
-    return patience_[stage].at(static_cast<std::size_t>(kind));
+  std::uint64_t allocated_bytes(std::uint32_t die) const { return manifest_.allocated_bytes[die]; }
+  // A die that takes longer than this over one step has hung.
+  protocol::Duration patience(std::uint32_t die, kernels::RowKind kind) const {
+    return patience_[die].at(static_cast<std::size_t>(kind));
   }
   // The first step after load() has the next number.
   std::uint32_t last_step() const { return manifest_.last_step; }
 
  private:
-  void withdraw_permits();
-  void settle(std::uint32_t stage, const std::function<void()>& poll);
+  void link_peers();
+  void settle(std::uint32_t die, const std::function<void()>& poll);
   void pass_old_step_numbers();
   void allocate(std::span<const std::uint32_t> stages, const std::function<void()>& poll);
   void upload(std::span<const std::uint32_t> stages, const OnLoadProgress& on_progress);

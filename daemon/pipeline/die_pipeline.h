@@ -23,7 +23,7 @@ class DiePipeline final : public Pipeline, private Dispatcher::Dies {
   explicit DiePipeline(const Deployment& deployment);
   DiePipeline(const DiePipeline&) = delete;
   DiePipeline& operator=(const DiePipeline&) = delete;
-  ~DiePipeline() override { dispatcher_.stand_down(); }
+  ~DiePipeline() override { call_off_steps(group_.memory(), shape_); }
 
   const kernels::RingShape& shape() const override { return shape_; }
   Time now() const override { return protocol::Clock::now(); }
@@ -39,16 +39,16 @@ class DiePipeline final : public Pipeline, private Dispatcher::Dies {
     return reader_.logits(number, output);
   }
 
-  // One for each stage. Any thread may call it.
+  // One for each die. Any thread may call it.
   std::vector<DieCounters> counters() const;
 
   // For measurements, while no step is in flight.
   rig::Group& group();
   const arch::Stage& stage(std::uint32_t index) const { return deployment_.stage(index); }
-  // While this is on, steps go through Die::profile_step, one die at a time.
+  // While this is on, steps go through Die::profile_step, one stage at a time, on its last rank.
   bool profiling = false;
-  // Each operation's seconds in the stage's last profiled step.
-  const std::vector<double>& profile(std::uint32_t stage) const { return watches_[stage].profile; }
+  // Each operation's seconds in the die's last profiled step.
+  const std::vector<double>& profile(std::uint32_t die) const { return watches_[die].profile; }
   // Moves the slot to a lone step's next die while the one before computes.
   bool early_swap = true;
   // At first, the rig's. It needs overlap.
@@ -57,12 +57,12 @@ class DiePipeline final : public Pipeline, private Dispatcher::Dies {
  private:
   struct Passage {
     Time submitted;
-    Time arrived;  // At the stage that has it now.
-    // The call that launched it at each stage, unless it went to one on standby.
+    Time arrived;  // At the die that has it now.
+    // The call that launched it at each die, unless it went to one on standby.
     std::array<std::optional<std::uint32_t>, kernels::kMaxStages> calls;
   };
 
-  // What is known of one stage.
+  // What is known of one die.
   struct Watch {
     FinishPredictor predictor;
     std::uint32_t standby_call = 0;  // The latest.
@@ -77,32 +77,33 @@ class DiePipeline final : public Pipeline, private Dispatcher::Dies {
   kernels::StepForm form_of(std::uint32_t number) const override {
     return kernels::form_of(reader_.control(number));
   }
-  void post_step(std::uint32_t stage, std::uint32_t number) override;
-  void post_standby(std::uint32_t stage, const kernels::StepForm& form,
+  void post_step(std::uint32_t die, std::uint32_t number) override;
+  void post_standby(std::uint32_t die, const kernels::StepForm& form,
                     const kernels::StandbyOrder& order) override;
-  void visit(std::uint32_t stage, std::uint32_t urgency) override;
-  void expect_visit(std::uint32_t stage) override {
-    if (early_swap) group_[stage].expect_visit();
+  void visit(std::uint32_t die, std::uint32_t urgency) override;
+  void expect_visit(std::uint32_t die) override {
+    if (early_swap) group_[die].expect_visit();
   }
-  void set_permit(std::uint32_t stage, kernels::Permit permit) override {
-    board_.set_permit(stage, permit);
+  void set_permit(std::uint32_t die, kernels::Permit permit) override {
+    board_.set_permit(die, permit);
   }
 
   Passage& step(std::uint32_t number) { return steps_[number % steps_.size()]; }
   void advance();
-  void note_launch(std::uint32_t stage);
-  void collect(std::uint32_t stage, Time now);
-  void serve(std::uint32_t stage, Time now);
-  void run_profiled(std::uint32_t stage);
-  Time watch_over(std::uint32_t stage, Time now);
+  void note_launch(std::uint32_t die);
+  void collect(std::uint32_t die, Time now);
+  void serve(std::uint32_t die, Time now);
+  void run_profiled(std::uint32_t die);
+  Time watch_over(std::uint32_t die, Time now);
   StepResult take_result();
+  StepResult fail_step(std::uint32_t number, std::uint32_t die, kernels::StepStatus status);
 
   const Deployment& deployment_;
   const kernels::RingShape& shape_ = deployment_.shape();
   rig::Group& group_ = deployment_.group();
   kernels::StepWriter writer_{group_.memory(), shape_};
   kernels::StepReader reader_{group_.memory(), shape_};
-  Flow flow_{shape_.stage_count, deployment_.last_step()};
+  Flow flow_{shape_.die_count(), deployment_.last_step(), shape_.ranks};
   kernels::StandbyBoard board_{group_.memory(), shape_};
   Dispatcher dispatcher_{*this, flow_};
   Thermostat thermostat_{group_};

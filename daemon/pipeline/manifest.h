@@ -25,7 +25,7 @@ struct Manifest {
                 const split::Plan& plan);
 
   std::atomic<std::uint32_t> last_step;  // Before those of the latest pipeline.
-  std::array<std::atomic<bool>, protocol::kMaxDies> is_loaded;  // By stage, like the next.
+  std::array<std::atomic<bool>, protocol::kMaxDies> is_loaded;  // By place, like the next.
   std::array<std::uint64_t, protocol::kMaxDies> allocated_bytes;
 
   std::atomic<bool> is_described;
@@ -34,8 +34,11 @@ struct Manifest {
   kernels::Capacity capacity;
   std::uint32_t sequences;
   std::uint32_t snapshots;
+  kernels::Division division;
   bool has_drafter;
-  std::array<split::Placement, protocol::kMaxDies> stages;  // On the dies that they had at first.
+  std::uint32_t frugal_context;
+  std::array<split::Placement, protocol::kMaxDies>
+      placements;  // On the dies that they had at first.
 };
 static_assert(sizeof(Manifest) <= kManifestBytes);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What one stage's next steps will probably be, and so how many to launch beforehand. Pure.
+// What one die's next steps will probably be, and so how many to launch beforehand. Pure.
 
 #include <algorithm>
 #include <bit>
@@ -14,7 +14,7 @@ class StandbyPolicy {
  public:
   static constexpr std::uint32_t kMostSteps = 32;
 
-  // Of every step that the stage is given.
+  // Of every step that the die is given.
   void note(const kernels::StepForm& form) {
     if (++steps_since_lapse_ % kStepsToForgive == 0) most_ = std::min(2 * most_, kMostSteps);
     streak_ = is_usual(form) ? std::min(streak_ + 1, 2 * kMostSteps) : 1;

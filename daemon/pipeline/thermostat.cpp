@@ -15,10 +15,10 @@ constexpr Duration kTimeToRead = std::chrono::milliseconds(200);
 
 }  // namespace
 
-void Thermostat::heed(std::uint32_t stage) {
+void Thermostat::heed(std::uint32_t index) {
   const rig::RigInfo& rig = group_.rig().info();
-  rig::Member& member = group_[stage];
-  Die& die = dies_[stage];
+  rig::Member& member = group_[index];
+  Die& die = dies_[index];
   const std::uint32_t xid = member.queue().xid;
   if (std::exchange(die.logged_xid, xid) != xid) {
     spdlog::error("{}the driver reported Xid {}; see `diemux doctor`", member.label(), xid);
@@ -38,8 +38,8 @@ void Thermostat::heed(std::uint32_t stage) {
 // A worker reads its sensors at the end of a visit, and an idle die gets none otherwise.
 Time Thermostat::look_at_idle_dies(Time now) {
   bool has_sensors = false;
-  for (std::uint32_t stage = 0; stage < group_.size(); ++stage) {
-    rig::Member& member = group_[stage];
+  for (std::uint32_t index = 0; index < group_.size(); ++index) {
+    rig::Member& member = group_[index];
     if (member.queue().temperature_c == 0) continue;
     has_sensors = true;
     if (now < next_idle_look_ || member.queue().made != member.queue().sent) continue;

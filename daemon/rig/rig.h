@@ -16,6 +16,7 @@
 #include "daemon/protocol/shared_memory.h"
 #include "daemon/rig/trace.h"
 #include "daemon/worker/backend.h"
+#include "kernels/ops/costs.h"
 
 namespace diemux::rig {
 
@@ -44,6 +45,11 @@ struct RigInfo {
   bool overlap_proven = true;    // False on `swap` until swap-test has passed it.
   bool standby = false;          // Dies are given steps beforehand, and wait for them.
   bool standby_proven = true;    // False on real GPUs until swap-test has passed it.
+  bool exchange_proven = true;   // The same, for ranks that exchange through host memory.
+  bool peer_writes = false;      // A card's two dies write to each other.
+  bool peer_writes_proven = true;
+  kernels::Links links;
+  bool are_links_measured = false;
   protocol::Duration die_timeout = std::chrono::seconds(30);
   std::uint32_t temp_slow_c = UINT32_MAX;
   std::uint32_t temp_stop_c = UINT32_MAX;

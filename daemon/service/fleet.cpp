@@ -94,8 +94,12 @@ void Fleet::poll() {
   });
   std::unique_lock lock(commons_->mutex);
   const bool has_news = noted_version_ != commons_->residency.version();
+  const bool is_anyone_asking = commons_->residency.is_anyone_asking();
   lock.unlock();
   if (has_news) write_notes();
+  if (is_anyone_asking) {
+    for (const auto& model : models()) model->heed_residency();
+  }
   if (!is_past_start_ && health() != Health::kLoading) {
     is_past_start_ = true;
     rig().report_serving();
@@ -161,7 +165,7 @@ void Fleet::set_enabled(std::uint32_t die, bool enabled) {
   write_notes();
   spdlog::info("die {} was {}", die, enabled ? "enabled" : "disabled");
   for (const auto& model : models()) {
-    model->heed_roster();
+    model->heed_residency();
     if (enabled && model->status().state == ModelState::kFailed) load(model->settings());
   }
 }

@@ -35,8 +35,8 @@ bool Keeper::open(const hub::OnProgress& on_progress) {
   return true;
 }
 
-split::Plan Keeper::make_plan(const Roster& roster,
-                              std::span<const std::uint32_t> busy_dies) const {
+split::Plan Keeper::make_plan(const Roster& roster, std::span<const std::uint32_t> busy_dies,
+                              bool may_borrow) const {
   rig::RigInfo rig = session_.rig().info();
   rig.unusable.clear();
   for (const rig::RigDie& die : rig.dies) {
@@ -48,7 +48,22 @@ split::Plan Keeper::make_plan(const Roster& roster,
   request.sequences =
       settings_.parallel.value_or(split::default_sequences(request.die_count.value_or(1)));
   request.snapshots = settings_.snapshots;
-  return split::make_plan(model(), request);
+  request.takes_spare_dies = may_borrow && launch::gains_from_dies(rig);
+  return split::choose_plan(model(), request);
+}
+
+bool Keeper::misses(DieSet borrowers, const Roster& roster,
+                    std::span<const std::uint32_t> busy_dies) const {
+  const auto context_beside = [&](std::span<const std::uint32_t> busy) -> std::uint32_t {
+    try {
+      return make_plan(roster, busy, false).capacity.context;
+    } catch (const split::PlanError&) {
+      return 0;
+    }
+  };
+  std::vector<std::uint32_t> others(busy_dies.begin(), busy_dies.end());
+  std::erase_if(others, [&](std::uint32_t die) { return borrowers[die]; });
+  return context_beside(others) > context_beside(busy_dies);
 }
 
 std::vector<Berth> Keeper::berths_of(const split::Plan& plan) const {
@@ -56,15 +71,16 @@ std::vector<Berth> Keeper::berths_of(const split::Plan& plan) const {
   whole_rig.unusable.clear();
   const split::PlanRequest request = launch::plan_request(whole_rig, settings_.options);
   std::vector<Berth> berths;
-  for (const split::Placement& stage : plan.stages) {
+  for (const split::Placement& stage : plan.placements) {
     Berth& berth = berths.emplace_back(Berth{.die = stage.die.id});
+    if (plan.division.has_peers) continue;  // Only its own card will do.
     for (const std::uint32_t die : split::stand_ins_for(stage, request)) berth.stand_ins.set(die);
   }
   return berths;
 }
 
 void Keeper::deploy(const split::Plan& plan, std::unique_ptr<rig::Group> group) {
-  const pipeline::PipelineOptions options{.depth = engine::depth_for(plan.stages.size()),
+  const pipeline::PipelineOptions options{.depth = engine::depth_for(plan.stage_count()),
                                           .name = settings_.name};
   deployment_.emplace(session_.rig(), model(), plan, options, std::move(group));
 }
@@ -96,7 +112,7 @@ engine::SchedulerSettings Keeper::scheduler_settings(const split::Plan& plan) co
   limits.max_running =
       plan.capacity.states > 0
           ? plan.sequences
-          : settings_.parallel.value_or(split::default_sequences(plan.stages.size()));
+          : settings_.parallel.value_or(split::default_sequences(plan.stage_count()));
   return limits;
 }
 

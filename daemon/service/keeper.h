@@ -26,7 +26,11 @@ class Keeper {
   // False if the inherited weights are of another file.
   bool open(const hub::OnProgress& on_progress);
   // Throws split::PlanError if there is no room.
-  split::Plan make_plan(const rig::Roster& roster, std::span<const std::uint32_t> busy_dies) const;
+  split::Plan make_plan(const rig::Roster& roster, std::span<const std::uint32_t> busy_dies,
+                        bool may_borrow) const;
+  // Whether it would fit, or have more context, if the `borrowers` among the busy dies were free.
+  bool misses(DieSet borrowers, const rig::Roster& roster,
+              std::span<const std::uint32_t> busy_dies) const;
   std::vector<Berth> berths_of(const split::Plan& plan) const;
   void load(const split::Plan& plan, const hub::OnProgress& on_progress);
   void retire(std::uint32_t stage);

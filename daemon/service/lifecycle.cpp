@@ -33,8 +33,9 @@ const char* name_of(ModelState state) {
 Lifecycle::Lifecycle(Residency& residency, const Settings& settings)
     : residency_(residency), settings_(settings), tenant_(residency.enter(settings.queues)) {}
 
-void Lifecycle::inherit(const std::vector<Berth>& berths, DieSet loaded_stages) {
+void Lifecycle::inherit(const std::vector<Berth>& berths, DieSet loaded_stages, bool borrows) {
   adopt(berths);
+  residency_.set_borrowing(tenant_, borrows);
   for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
     stages_[stage].condition = loaded_stages[stage] ? Condition::kLoaded : Condition::kSpent;
   }
@@ -49,6 +50,8 @@ Task Lifecycle::next(Time now) {
 Task Lifecycle::choose(Time now) {
   if (unloading_ || has_given_up_) {
     next_berths_.clear();
+    next_borrows_ = false;
+    stop_asking();
     if (!stages_.empty()) return {Kind::kRelease};
     residency_.leave_queue(tenant_);
     return {Kind::kEnd};
@@ -65,6 +68,10 @@ Task Lifecycle::choose(Time now) {
     }
     if (stage.condition == Condition::kSpent) return {Kind::kRetire, index};
   }
+  if (must_give_back()) {
+    begin_recovery("it is giving its spare dies to another model", now);
+    return {Kind::kPlan};
+  }
   if (std::exchange(is_at_rest_, false)) {
     has_served_ = true;
     failure_.clear();
@@ -72,7 +79,10 @@ Task Lifecycle::choose(Time now) {
     return {Kind::kServe};
   }
   if (now < resume_at_) return {.until = resume_at_};
-  if (!stages_.empty() && fill_empty_stages()) return {Kind::kLoad};
+  if (!stages_.empty() && fill_empty_stages()) {
+    stop_asking();
+    return {Kind::kLoad};
+  }
   return find_room(now);
 }
 
@@ -80,14 +90,20 @@ Task Lifecycle::choose(Time now) {
 // weights until there is one, since a die may yet come back.
 Task Lifecycle::find_room(Time now) {
   if (residency_.must_wait(tenant_)) return {};
+  const bool may_ask =
+      !has_asked_in_vain_ && borrowers_dies().any() && now < asks_until_.value_or(protocol::kNever);
+  if (may_ask && asks_until_) return {.until = *asks_until_};
   const bool is_late = !deadline_ || now >= *deadline_;
   // Its own weights may be what leaves no room, where dies share their memory.
   if (is_late && !stages_.empty()) return {Kind::kRelease};
   const bool is_news = !no_room_ || planning_version_ != residency_.version();
-  if (is_news || (is_late && !task_.is_last_try)) {
+  if (is_news || asks_until_ || (is_late && !task_.is_last_try)) {
     no_room_.reset();
     planning_version_ = residency_.version();
-    return {.kind = Kind::kPlan, .is_last_try = is_late};
+    return {.kind = Kind::kPlan,
+            .is_last_try = is_late,
+            .may_borrow = residency_.may_borrow(tenant_),
+            .may_ask = may_ask};
   }
   if (!is_late) return {.until = deadline_.value()};
   give_up(no_room_.value());
@@ -136,6 +152,7 @@ void Lifecycle::done() {
     must_release_ = false;
     is_at_rest_ = false;
     adopt(std::exchange(next_berths_, {}));
+    residency_.set_borrowing(tenant_, std::exchange(next_borrows_, false));
   }
   if (task_.kind == Kind::kLoad) {
     for (Stage& stage : stages_) {
@@ -147,16 +164,19 @@ void Lifecycle::done() {
   }
 }
 
-bool Lifecycle::planned(std::vector<Berth> berths) {
+bool Lifecycle::planned(std::vector<Berth> berths, bool borrows) {
   const DieSet available = residency_.vacant() | residency_.held_by(tenant_);
   const auto is_available = [&](const Berth& berth) {
     return available[berth.die] && residency_.is_usable(berth.die);
   };
   if (!std::ranges::all_of(berths, is_available)) return false;
   residency_.leave_queue(tenant_);
+  stop_asking();
+  if (borrows) residency_.set_borrowing(tenant_, true);
   if (stages_.empty()) {
     adopt(berths);
   } else {
+    next_borrows_ = borrows;
     next_berths_ = std::move(berths);
     must_release_ = true;
     update_claims();
@@ -165,7 +185,23 @@ bool Lifecycle::planned(std::vector<Berth> berths) {
 }
 
 void Lifecycle::found_no_room(const std::string& why) {
+  // Then it cannot give dies back either, until it is told otherwise.
+  is_tied_down_ = true;
+  const bool has_asked = has_asked_in_vain_ || asks_until_;
+  stop_asking();
+  has_asked_in_vain_ = has_asked;
   no_room_ = why;
+}
+
+void Lifecycle::needs_borrowed_dies(Time now) {
+  asks_until_ = deadline_.value_or(now + kLongestAsking);
+  residency_.set_asking(tenant_, true);
+}
+
+void Lifecycle::stop_asking() {
+  asks_until_.reset();
+  has_asked_in_vain_ = false;
+  residency_.set_asking(tenant_, false);
 }
 
 void Lifecycle::failed(const rig::Failure& failure, Time now) {
@@ -187,7 +223,7 @@ bool Lifecycle::must_break_off() const {
     return residency_.is_usable(stage.berth.die);
   };
   return (task_.kind == Kind::kLoad || task_.kind == Kind::kServe) &&
-         !std::ranges::all_of(stages_, is_usable);
+         (must_give_back() || !std::ranges::all_of(stages_, is_usable));
 }
 
 ModelState Lifecycle::state() const {

@@ -15,7 +15,10 @@ namespace diemux::service {
 enum class ModelState { kLoading, kReady, kFailed, kUnloading, kRecovering };
 const char* name_of(ModelState state);
 
-// Where one stage of a plan goes.
+// A model keeps its spare dies while a long request needs them, but nobody waits longer than this.
+inline constexpr protocol::Duration kLongestAsking = std::chrono::minutes(15);
+
+// Where one die's share of a plan goes. Here each such share is called a stage.
 struct Berth {
   std::uint32_t die = 0;
   DieSet stand_ins;  // The dies that could take the stage as it is.
@@ -25,7 +28,7 @@ struct Task {
   enum class Kind {
     kWait,     // Until `until`, or any change to the lifecycle or the residency.
     kOpen,     // Read the model's header.
-    kPlan,     // Choose dies among its own and the vacant ones: then planned() or found_no_room().
+    kPlan,     // Choose dies among its own and the vacant ones.
     kRetire,   // End the worker of `stage`.
     kLoad,     // Fill the empty stages, on dies(), and bring the others to rest.
     kServe,    // Run the engine.
@@ -36,6 +39,8 @@ struct Task {
   std::uint32_t stage = 0;
   protocol::Time until = protocol::kNever;
   bool is_last_try = false;  // Of a plan: any will do, whatever it means for the requests.
+  bool may_borrow = false;   // It may take spare dies,
+  bool may_ask = false;      // and may wait for those that other models have taken.
 };
 
 class Lifecycle {
@@ -51,21 +56,24 @@ class Lifecycle {
 
   Lifecycle(Residency& residency, const Settings& settings);
   // Before the first task: it has workers already, and these stages hold their weights.
-  void inherit(const std::vector<Berth>& berths, DieSet loaded_stages);
+  void inherit(const std::vector<Berth>& berths, DieSet loaded_stages, bool borrows = false);
 
   Task next(protocol::Time now);
 
-  // Exactly one of these four follows each task but kWait and kEnd, unless it was broken off.
+  // Exactly one of these five follows each task but kWait and kEnd, unless it was broken off.
   void done();
   // False if another model has taken one of the dies meanwhile.
-  bool planned(std::vector<Berth> berths);
+  bool planned(std::vector<Berth> berths, bool borrows = false);
   void found_no_room(const std::string& why);
+  void needs_borrowed_dies(protocol::Time now);
   void failed(const rig::Failure& failure, protocol::Time now);
 
   // After kOpen: the inherited weights are of another file.
   void disown_weights() { must_release_ = !stages_.empty(); }
   // At any time.
   void unload(const std::string& reason);
+  // At any time: a request is too long for it to do without its spare dies.
+  void set_tied_down(bool is_tied_down) { is_tied_down_ = is_tied_down; }
   // Whether the task under way should be broken off.
   bool must_break_off() const;
 
@@ -78,6 +86,8 @@ class Lifecycle {
   bool is_over() const { return task_.kind == Task::Kind::kEnd; }
   // One for each stage; none while it has no plan.
   std::vector<std::uint32_t> dies() const;
+  bool is_asked_for_dies() const { return residency_.is_asked(tenant_); }
+  DieSet borrowers_dies() const { return residency_.held_by_borrowers(tenant_); }
   std::vector<std::uint32_t> others_dies() const { return residency_.held_by_others(tenant_); }
 
  private:
@@ -97,6 +107,8 @@ class Lifecycle {
   Task find_room(protocol::Time now);
   void take_stock(protocol::Time now);
   bool fill_empty_stages();
+  bool must_give_back() const { return residency_.is_asked(tenant_) && !is_tied_down_; }
+  void stop_asking();
   void begin_recovery(const std::string& cause, protocol::Time now);
   void give_up(const std::string& cause);
   void adopt(const std::vector<Berth>& berths);
@@ -110,6 +122,10 @@ class Lifecycle {
   bool is_open_ = false;
   std::vector<Stage> stages_;
   std::vector<Berth> next_berths_;  // A new plan, for when the old one's workers have gone.
+  bool next_borrows_ = false;
+  bool is_tied_down_ = false;
+  std::optional<protocol::Time> asks_until_;
+  bool has_asked_in_vain_ = false;
   bool must_release_ = false;
   bool is_at_rest_ = false;  // Loaded, with no step in flight.
   bool has_served_ = false;

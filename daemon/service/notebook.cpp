@@ -61,7 +61,9 @@ std::optional<Notes> Notebook::read() const {
     config::Model model = origin < config_.models.size() ? config_.models[origin] : config::Model();
     launch::ModelOptions& options = model.options;
     in >> std::quoted(model.name) >> std::quoted(options.model) >> std::quoted(options.kv);
-    in >> std::quoted(options.speculate) >> std::quoted(options.draft);
+    in >> std::quoted(options.speculate) >> std::quoted(options.draft) >>
+        std::quoted(options.split);
+    options.ranks = read_count(in);
     options.draft_tokens = read_count(in);
     options.dies = read_count(in);
     options.context = read_count(in);
@@ -85,9 +87,9 @@ void Notebook::write(const Notes& notes) {
     std::ostringstream out;
     out << ' ' << origin_of(model, config_.models) << std::quoted(model.name)
         << std::quoted(options.model) << std::quoted(options.kv) << std::quoted(options.speculate)
-        << std::quoted(options.draft) << options.draft_tokens.value_or(0) << ' '
-        << options.dies.value_or(0) << ' ' << options.context.value_or(0) << ' '
-        << options.die_ids.size();
+        << std::quoted(options.draft) << std::quoted(options.split) << options.ranks.value_or(0)
+        << ' ' << options.draft_tokens.value_or(0) << ' ' << options.dies.value_or(0) << ' '
+        << options.context.value_or(0) << ' ' << options.die_ids.size();
     for (const std::string& id : options.die_ids) out << std::quoted(id);
     if (text.size() + out.view().size() <= page.text.size()) {
       text += out.view();

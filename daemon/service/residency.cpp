@@ -68,4 +68,28 @@ void Residency::hold(Tenant tenant, DieSet dies) {
   }
 }
 
+bool Residency::may_borrow(Tenant tenant) const {
+  return askers_.empty() && std::ranges::count(queue_, tenant) == std::ssize(queue_);
+}
+
+void Residency::set_borrowing(Tenant tenant, bool borrows) {
+  if (borrows ? borrowers_.insert(tenant).second : borrowers_.erase(tenant) > 0) ++version_;
+}
+
+DieSet Residency::held_by_borrowers(Tenant tenant) const {
+  DieSet dies;
+  for (const Tenant borrower : borrowers_) {
+    if (borrower != tenant) dies |= held_by(borrower);
+  }
+  return dies;
+}
+
+void Residency::set_asking(Tenant tenant, bool asks) {
+  if (asks ? askers_.insert(tenant).second : askers_.erase(tenant) > 0) ++version_;
+}
+
+bool Residency::is_asked(Tenant tenant) const {
+  return borrowers_.contains(tenant) && askers_.size() > askers_.count(tenant);
+}
+
 }  // namespace diemux::service

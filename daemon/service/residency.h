@@ -6,6 +6,7 @@
 #include <bitset>
 #include <cstdint>
 #include <deque>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -43,11 +44,23 @@ class Residency {
   // Gives it exactly `dies`, of which none may be another's.
   void hold(Tenant tenant, DieSet dies);
 
+  // A model borrows spare dies only while no other is about to need dies.
+  bool may_borrow(Tenant tenant) const;
+  void set_borrowing(Tenant tenant, bool borrows);
+  // All dies of the other models that have borrowed some.
+  DieSet held_by_borrowers(Tenant tenant) const;
+  // While any model asks, the others give their spare dies back.
+  void set_asking(Tenant tenant, bool asks);
+  bool is_asked(Tenant tenant) const;
+  bool is_anyone_asking() const { return !askers_.empty(); }
+
  private:
   rig::Roster roster_;
   std::uint64_t version_ = 0;
   Tenant last_tenant_ = 0;
   std::deque<Tenant> queue_;
+  std::set<Tenant> borrowers_;
+  std::set<Tenant> askers_;
   std::array<Tenant, protocol::kMaxDies> holders_{};  // 0 for none.
 };
 

@@ -29,7 +29,8 @@ ServedModel::ServedModel(config::Model settings, std::shared_ptr<Commons> common
                   .is_inherited = at_start && commons_->session.rig().restarts() > 0}) {
   if (kept) {
     status_.plan = kept->plan;
-    lifecycle_.inherit(keeper_.berths_of(status_.plan), keeper_.inherit(std::move(*kept)));
+    lifecycle_.inherit(keeper_.berths_of(status_.plan), keeper_.inherit(std::move(*kept)),
+                       status_.plan.frugal_context > 0);
   }
   thread_ = std::thread([this] { live(); });
 }
@@ -53,10 +54,10 @@ ModelStatus ServedModel::status() const {
 split::Plan ServedModel::current_plan() const {
   split::Plan plan = status_.plan;
   const std::vector<std::uint32_t> dies = lifecycle_.dies();
-  plan.stages.resize(dies.size());
+  plan.placements.resize(dies.size());
   for (std::size_t stage = 0; stage < dies.size(); ++stage) {
     const rig::RigDie& die = commons_->session.rig().info().die(dies[stage]);
-    plan.stages[stage].die = {die.index, die.card, die.free_bytes};
+    plan.placements[stage].die = {die.index, die.card, die.free_bytes};
   }
   return plan;
 }
@@ -76,12 +77,18 @@ void ServedModel::unload(const std::string& reason) {
   lifecycle_.unload(reason);
   engine_.close(lifecycle_.end_reason());
   lock.unlock();
-  heed_roster();
+  heed_residency();
   commons_->session.rig().doorbell().ring();
 }
 
-void ServedModel::heed_roster() {
+void ServedModel::note_long_requests() {
+  if (!lifecycle_.is_asked_for_dies()) return;
+  lifecycle_.set_tied_down(engine_.counts().longest >= status_.plan.frugal_context);
+}
+
+void ServedModel::heed_residency() {
   const std::lock_guard lock(commons_->mutex);
+  if (pipeline_) note_long_requests();
   if (lifecycle_.must_break_off()) break_off_.request_stop();
   commons_->changed.notify_all();
 }
@@ -122,7 +129,7 @@ Task ServedModel::await_task() {
       return task;
     }
     status_.progress = {lifecycle_.failure().empty()
-                            ? "waiting for earlier models to choose their dies"
+                            ? "waiting for other models to choose their dies"
                             : "waiting for a die"};
     commons_->changed.wait_until(lock, task.until);
   }
@@ -141,7 +148,7 @@ void ServedModel::begin(const Task& task) {
 }
 
 void ServedModel::perform(const Task& task) {
-  if (task.kind == Task::Kind::kPlan) return plan(task.is_last_try);
+  if (task.kind == Task::Kind::kPlan) return plan(task);
   if (task.kind == Task::Kind::kServe) return serve();
   if (task.kind == Task::Kind::kOpen) open();
   if (task.kind == Task::Kind::kLoad) load();
@@ -165,26 +172,36 @@ void ServedModel::open() {
   status_.sampling = settings_.sampling.over(recommended);
 }
 
-void ServedModel::plan(bool is_last_try) {
+void ServedModel::plan(const Task& task) {
+  const bool is_last_try = task.is_last_try;
   std::unique_lock lock(commons_->mutex);
   const rig::Roster roster = commons_->residency.roster();
   const std::vector<std::uint32_t> busy_dies = lifecycle_.others_dies();
   const bool has_dies = !lifecycle_.dies().empty();
+  const DieSet borrowers = lifecycle_.borrowers_dies();
   lock.unlock();
+  if (task.may_ask && keeper_.misses(borrowers, roster, busy_dies)) {
+    spdlog::info("{} waits for other models to give their spare dies back", settings_.name);
+    lock.lock();
+    return lifecycle_.needs_borrowed_dies(Clock::now());
+  }
   split::Plan plan;
   try {
-    plan = keeper_.make_plan(roster, busy_dies);
+    plan = keeper_.make_plan(roster, busy_dies, task.may_borrow);
     if (!is_last_try && plan.capacity.context <= engine_.counts().longest) {
       throw split::PlanError("the dies that are left have no room for the longest request");
     }
   } catch (const split::PlanError& error) {
     if (!is_last_try) spdlog::warn("{} waits for a die: {}", settings_.name, error.what());
     lock.lock();
+    // Or it would be interrupted again and again to give back what it cannot.
+    if (lifecycle_.is_asked_for_dies()) status_.plan.frugal_context = plan.capacity.context;
     return lifecycle_.found_no_room(error.what());
   }
   std::vector<Berth> berths = keeper_.berths_of(plan);
   lock.lock();
-  if (lifecycle_.planned(std::move(berths))) (has_dies ? next_plan_ : status_.plan) = plan;
+  if (lifecycle_.planned(std::move(berths), plan.frugal_context > 0))
+    (has_dies ? next_plan_ : status_.plan) = plan;
 }
 
 void ServedModel::load() {

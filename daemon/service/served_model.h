@@ -27,11 +27,11 @@ struct ModelStatus {
   ModelState state = ModelState::kLoading;
   std::string failure;     // Also what it is recovering from.
   hub::Progress progress;  // While it loads.
-  split::Plan plan;        // Has stages only while the model has dies.
+  split::Plan plan;        // Has placements only while the model has dies.
   std::uint32_t vocabulary = 0;
   kernels::Sampling sampling;  // For the fields that a request leaves out.
   engine::SchedulerCounts counts;
-  std::vector<pipeline::DieCounters> dies;  // One for each stage, while it is ready.
+  std::vector<pipeline::DieCounters> dies;  // One for each die, while it is ready.
   bool has_served = false;
 };
 
@@ -63,8 +63,8 @@ class ServedModel {
   bool was_overwritten() const;
   // Cancels loading, or fails the model's requests with `reason`; then frees its dies.
   void unload(const std::string& reason);
-  // After a change to the roster. If the model is on a die that it may not use, it moves.
-  void heed_roster();
+  // If the model is on a die that it may not use, or that another needs, it moves.
+  void heed_residency();
   // False if its engine has not come round since the last ping.
   bool ping() { return engine_.ping(); }
 
@@ -85,7 +85,7 @@ class ServedModel {
   Task await_task();
   void perform(const Task& task);
   void open();
-  void plan(bool is_last_try);
+  void plan(const Task& task);
   void load();
   void serve();
   void fail(const rig::Failure& failure);
@@ -93,6 +93,7 @@ class ServedModel {
 
   // These need it.
   void begin(const Task& task);
+  void note_long_requests();
   split::Plan current_plan() const;
 
   config::Model settings_;

@@ -19,7 +19,7 @@ struct Named {
   bool takes_step;
 };
 
-constexpr std::array<Named, 11> kKinds{{
+constexpr std::array<Named, 13> kKinds{{
     {"hand-off", FaultKind::kHandOff, true},
     {"hang", FaultKind::kHang, true},
     {"crash", FaultKind::kCrash, true},
@@ -30,6 +30,8 @@ constexpr std::array<Named, 11> kKinds{{
     {"context-lost", FaultKind::kContextLost, false},
     {"no-overlap", FaultKind::kNoOverlap, false},
     {"no-standby", FaultKind::kNoStandby, false},
+    {"no-exchange", FaultKind::kNoExchange, false},
+    {"no-peer", FaultKind::kNoPeer, false},
     {"out-of-slot", FaultKind::kOutOfSlot, false},
 }};
 

@@ -18,6 +18,8 @@ enum class FaultKind {
   kContextLost,  // Every launch fails once the die has been out of the slot.
   kNoOverlap,    // Queued work stands still until a visit waits for it.
   kNoStandby,    // A launch of steps on standby returns only when they are over.
+  kNoExchange,   // What it writes for other ranks to host memory goes astray.
+  kNoPeer,       // The same for its writes to its card's other die.
   kOutOfSlot,    // The worker opens its die without waiting for the slot.
 };
 

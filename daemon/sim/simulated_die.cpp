@@ -38,10 +38,20 @@ class SimulatedDie final : public kernels::Die {
   void load(const Lease& lease, const kernels::Program& program, std::byte* ring,
             const kernels::RingLayout& layout) override {
     wait(lease);
-    die_->load(lease, program, ring, layout);
+    kernels::Program loaded = program;
+    // It then writes to the other kind of postbox, where no rank looks.
+    goes_astray_ = program.rank.count > 1 &&
+                   has(program.rank.has_peer != 0 ? FaultKind::kNoPeer : FaultKind::kNoExchange);
+    if (goes_astray_) loaded.rank.has_peer ^= 1;
+    die_->load(lease, loaded, ring, layout);
     first_stage_ = program.stage == 0;
     ring_ = ring;
     layout_ = layout;
+  }
+
+  kernels::InboxHandle open_inbox(const Lease& lease) override { return die_->open_inbox(lease); }
+  void link_peer(const Lease& lease, const kernels::InboxHandle& inbox) override {
+    if (!goes_astray_) die_->link_peer(lease, inbox);
   }
 
   void queue_upload(const Lease& lease, const kernels::Upload& upload) override {
@@ -159,6 +169,7 @@ class SimulatedDie final : public kernels::Die {
   kernels::RingLayout layout_{};
   std::uint32_t steps_ = 0;
   bool owes_damage_ = false;
+  bool goes_astray_ = false;
   bool hung_ = false;
   std::vector<std::function<void(const Lease&)>> standing_;
 };

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <thread>
 
 #include "daemon/protocol/clock.h"
+#include "kernels/die/host_exchange.h"
 #include "kernels/die/host_standby.h"
 #include "kernels/ops/k80_times.h"
 #include "kernels/ops/ring.h"
+#include "kernels/ops/transfers.h"
 
 namespace diemux::sim {
 namespace {
@@ -29,6 +32,7 @@ class TimedDie final : public kernels::Die {
     ring_ = ring;
     layout_ = layout;
     number_ = 0;
+    exchange_.emplace(program, ring, layout);
   }
 
   void queue_mark(const Lease&, std::uint32_t* mark, std::uint32_t value) override {
@@ -36,20 +40,22 @@ class TimedDie final : public kernels::Die {
   }
 
   void queue_step(const Lease&, const kernels::StepForm& form) override {
-    const protocol::Time start = protocol::Clock::now();
     const kernels::StepControl& control = next_control();
+    const kernels::StepStatus status = meet_other_ranks(form.kind);
+    const protocol::Time start = protocol::Clock::now();
     double seconds = kernels::k80::step_seconds(program_, control.kind, spans_of(control));
     if (form.follows && program_.has_drafter()) {
       seconds += kernels::k80::drafting_seconds(drafter_, control.kind, spans_of(control),
                                                 form.draft_passes);
     }
-    std::this_thread::sleep_until(start + protocol::from_seconds(seconds));
+    if (status == kernels::StepStatus::kOk)
+      std::this_thread::sleep_until(start + protocol::from_seconds(seconds));
 
     std::byte* mailbox = mailbox_of(++number_);
-    auto& mark = reinterpret_cast<kernels::StageMark*>(mailbox + layout_.marks)[program_.stage];
-    mark.status = kernels::StepStatus::kOk;
+    auto& mark = reinterpret_cast<kernels::StageMark*>(mailbox + layout_.marks)[program_.die()];
+    mark.status = status;
     // Nothing ever writes the predictions, so they are zeros.
-    mark.checksum = kernels::checksum(kernels::hand_off_key(number_, program_.stage),
+    mark.checksum = kernels::checksum(kernels::hand_off_key(number_, program_.die()),
                                       mailbox + layout_.predictions,
                                       prediction_count(control) * sizeof(kernels::Prediction) / 4);
     std::atomic_ref(mark.number).store(number_, std::memory_order_release);
@@ -59,7 +65,7 @@ class TimedDie final : public kernels::Die {
                      const kernels::StandbyOrder& order) override {
     if (ring_ == nullptr) throw kernels::DieError("a step before any program");
     std::uint32_t left = order.steps;
-    for (; left > 0 && await_step(ring_, layout_, program_.stage, number_ + 1, order); --left) {
+    for (; left > 0 && await_step(ring_, layout_, program_, number_ + 1, order); --left) {
       queue_step(lease, form);
     }
     std::this_thread::sleep_for(
@@ -95,6 +101,16 @@ class TimedDie final : public kernels::Die {
     throw kernels::DieError("a timed die has no memory to test; leave out --sim-timed");
   }
 
+  // Once, at the start. The table of costs has the time of a step's real exchanges.
+  kernels::StepStatus meet_other_ranks(kernels::RowKind kind) {
+    kernels::HostExchange& exchange = exchange_.value();
+    exchange.begin_step(number_ + 1, kind);
+    if (program_.rank.count > 1) {
+      exchange.run(transfer_of(kernels::TransferKind::kGather, program_.rank, {.repeats = 1}), 0);
+    }
+    return exchange.status();
+  }
+
   std::byte* mailbox_of(std::uint32_t number) const {
     if (ring_ == nullptr) throw kernels::DieError("a step before any program");
     return ring_ + number % layout_.depth * layout_.mailbox_bytes;
@@ -109,6 +125,7 @@ class TimedDie final : public kernels::Die {
   kernels::Program drafter_;
   std::byte* ring_ = nullptr;
   kernels::RingLayout layout_{};
+  std::optional<kernels::HostExchange> exchange_;
   std::uint32_t number_ = 0;
 };
 

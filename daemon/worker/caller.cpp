@@ -75,6 +75,16 @@ kernels::Ceilings Caller::measure_ceilings() {
   return queue_.payload_as<kernels::Ceilings>();
 }
 
+kernels::InboxHandle Caller::open_inbox() {
+  call(call::OpenInbox{});
+  return queue_.payload_as<kernels::InboxHandle>();
+}
+
+void Caller::link_peer(const kernels::InboxHandle& inbox) {
+  queue_.payload_as<kernels::InboxHandle>() = inbox;
+  call(call::LinkPeer{});
+}
+
 std::uint64_t Caller::count_pattern_errors(std::uint32_t seed) {
   call(call::CountPatternErrors{seed});
   return queue_.payload_as<std::uint64_t>();

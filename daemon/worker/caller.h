@@ -32,6 +32,8 @@ class Caller {
   virtual void check() { call(call::Check{}); }
   std::vector<double> profile_step(const kernels::StepForm& form);
   kernels::Ceilings measure_ceilings();
+  kernels::InboxHandle open_inbox();
+  void link_peer(const kernels::InboxHandle& inbox);
   std::uint64_t count_pattern_errors(std::uint32_t seed);
   // Starts Die::load() without waiting for it, and returns the call's number.
   std::uint32_t post_load(const kernels::Program& program, std::byte* ring,

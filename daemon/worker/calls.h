@@ -27,6 +27,8 @@ struct Load {
   std::uint64_t ring_offset;
   std::uint64_t program_bytes;  // In the payload, after a RingLayout.
 };
+struct OpenInbox {};
+struct LinkPeer {};
 struct Upload {
   kernels::TensorId tensor;
   std::uint32_t first_row;
@@ -62,10 +64,10 @@ struct CountPatternErrors {
 };
 }  // namespace call
 
-using Call =
-    std::variant<call::Open, call::Info, call::Load, call::Upload, call::Mark, call::RunStep,
-                 call::StandBy, call::Renumber, call::Wait, call::Check, call::Profile,
-                 call::MeasureCeilings, call::WritePattern, call::CountPatternErrors>;
+using Call = std::variant<call::Open, call::Info, call::Load, call::Upload, call::Mark,
+                          call::RunStep, call::StandBy, call::Renumber, call::Wait, call::Check,
+                          call::Profile, call::MeasureCeilings, call::WritePattern,
+                          call::CountPatternErrors, call::OpenInbox, call::LinkPeer>;
 
 struct InfoReply {
   std::array<char, 256> name;

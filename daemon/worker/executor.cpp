@@ -43,7 +43,15 @@ struct CallMaker {
     require(load.program_bytes <= rest.size(), "a program longer than the payload");
     const kernels::Program program = kernels::deserialize(rest.first(load.program_bytes));
     tensors = program.tensors;
-    die.load(lease, program, shared(load.ring_offset, kernels::ring_bytes(layout)), layout);
+    die.load(lease, program, shared(load.ring_offset, kernels::ring_bytes(layout, program)),
+             layout);
+  }
+
+  void operator()(const call::OpenInbox&) const {
+    queue.payload_as<kernels::InboxHandle>() = die.open_inbox(lease);
+  }
+  void operator()(const call::LinkPeer&) const {
+    die.link_peer(lease, queue.payload_as<kernels::InboxHandle>());
   }
 
   void operator()(const call::Upload& upload) const {

@@ -27,6 +27,11 @@ class RemoteDie final : public kernels::Die {
     caller_.await(with(lease).post_load(program, ring, layout));
   }
 
+  kernels::InboxHandle open_inbox(const Lease& lease) override { return with(lease).open_inbox(); }
+  void link_peer(const Lease& lease, const kernels::InboxHandle& inbox) override {
+    with(lease).link_peer(inbox);
+  }
+
   void queue_upload(const Lease& lease, const kernels::Upload& upload) override {
     with(lease).enqueue(call::Upload{upload.tensor, upload.first_row, upload.row_count,
                                      caller_.offset_of(upload.data)});

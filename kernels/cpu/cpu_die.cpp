@@ -24,7 +24,7 @@ bool has_vocabulary(const Program& program, std::uint32_t vocabulary) {
   const auto* embed = std::get_if<Embed>(&program.operations.front());
   const auto* predict = std::get_if<Predict>(&program.operations.back());
   return (embed == nullptr || program.tensors[embed->table].rows == vocabulary) &&
-         (predict == nullptr || program.tensors[predict->weight].rows == vocabulary);
+         (predict == nullptr || vocabulary_of(program, *predict) == vocabulary);
 }
 
 class CpuDie final : public Die {
@@ -60,7 +60,7 @@ class CpuDie final : public Die {
     } catch (const std::invalid_argument& error) {
       throw DieError(error.what());
     }
-    require_shared(ring, ring_bytes(layout), "the ring");
+    require_shared(ring, ring_bytes(layout, program), "the ring");
     if (layout.depth == 0 || layout.width != program.buffer_widths[kResidual] ||
         layout.control_bytes != max_control_bytes(program.capacity) ||
         !has_vocabulary(program, layout.vocabulary)) {

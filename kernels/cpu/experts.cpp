@@ -16,14 +16,15 @@ struct Choice {
 struct ExpertsScratch {
   ExpertsScratch(const Experts& op, const Program& program, Scratch& scratch) {
     const std::size_t seats = std::size_t{program.capacity.step_rows} * op.used;
-    const Tensor& tensor = program.tensors[op.gate];
+    hidden = op.gate != kNone ? program.tensors[op.gate].rows : program.tensors[op.down].columns;
     choices = scratch.take<Choice>(seats);
-    wide = scratch.take(seats, tensor.columns);
-    gate = scratch.take(seats, tensor.rows);
-    up = scratch.take(seats, tensor.rows);
-    products = scratch.take<Product>(tensor.experts);
+    wide = scratch.take(seats, program.buffer_widths[op.output]);
+    gate = scratch.take(seats, hidden);
+    up = scratch.take(seats, hidden);
+    products = scratch.take<Product>(program.buffer_widths[op.scores]);
   }
 
+  std::size_t hidden;
   Choice* choices;  // [row][used], best first.
   float* wide;      // For each seat: its input, and later its result.
   float* gate;
@@ -73,6 +74,68 @@ void multiply_seats(const StepContext& step, TensorId stack, const FirstSeats& f
   step.multiply({products, count});
 }
 
+// A step's rows, seated at the experts that they choose.
+class Seating {
+ public:
+  Seating(const Experts& op, const StepContext& step, const ExpertsScratch& scratch)
+      : op_(op), step_(step), scratch_(scratch) {
+    for (std::size_t row = 0; row < step.rows(); ++row) {
+      route({step.buffer(op.scores, row), step.width(op.scores)}, choices_of(row));
+    }
+    first_ = assign_seats({scratch.choices, step.rows() * op.used});
+  }
+
+  void compute_hidden() const {
+    const std::size_t width = step_.width(kResidual);
+    step_.threads.run(step_.rows(), [&](std::size_t row, std::uint32_t) {
+      for (const Choice& choice : choices_of(row)) {
+        normalise(step_.buffer(kResidual, row), step_.vector(op_.norm), op_.epsilon, width,
+                  scratch_.wide + choice.seat * width);
+      }
+    });
+    multiply_seats(step_, op_.gate, first_, scratch_.wide, scratch_.gate, scratch_.products);
+    multiply_seats(step_, op_.up, first_, scratch_.wide, scratch_.up, scratch_.products);
+    const std::size_t each = op_.used * scratch_.hidden;
+    step_.threads.run(step_.rows(), [&](std::size_t part, std::uint32_t) {
+      for (std::size_t i = part * each; i < (part + 1) * each; ++i) {
+        scratch_.gate[i] = silu(scratch_.gate[i]) * scratch_.up[i];
+      }
+    });
+  }
+
+  // Out of the first half, or into the second.
+  void pass_hidden() const {
+    for (std::size_t index = 0; index < step_.rows() * op_.used; ++index) {
+      float* seated = scratch_.gate + scratch_.choices[index].seat * scratch_.hidden;
+      float* by_choice = step_.buffer(op_.hidden) + index * scratch_.hidden;
+      if (op_.gate != kNone) std::copy_n(seated, scratch_.hidden, by_choice);
+      if (op_.down != kNone) std::copy_n(by_choice, scratch_.hidden, seated);
+    }
+  }
+
+  void add_results() const {
+    const std::size_t width = step_.width(op_.output);
+    multiply_seats(step_, op_.down, first_, scratch_.gate, scratch_.wide, scratch_.products);
+    step_.threads.run(step_.rows(), [&](std::size_t row, std::uint32_t) {
+      float* output = step_.buffer(op_.output, row);
+      for (const Choice& choice : choices_of(row)) {
+        const float* result = scratch_.wide + choice.seat * width;
+        for (std::size_t i = 0; i < width; ++i) output[i] += choice.weight * result[i];
+      }
+    });
+  }
+
+ private:
+  std::span<Choice> choices_of(std::size_t row) const {
+    return {scratch_.choices + row * op_.used, op_.used};
+  }
+
+  const Experts& op_;
+  const StepContext& step_;
+  ExpertsScratch scratch_;
+  FirstSeats first_{};
+};
+
 }  // namespace
 
 Needs needs(const Experts& op, const Program& program) {
@@ -83,40 +146,10 @@ Needs needs(const Experts& op, const Program& program) {
 
 void run(const Experts& op, const StepContext& step) {
   Scratch memory = step.scratch();
-  const ExpertsScratch scratch(op, step.program, memory);
-  const std::size_t width = step.width(kResidual);
-  const std::size_t hidden = step.program.tensors[op.gate].rows;
-  const auto choices_of = [&](std::size_t row) {
-    return std::span(scratch.choices + row * op.used, op.used);
-  };
-
-  for (std::size_t row = 0; row < step.rows(); ++row) {
-    route({step.buffer(op.scores, row), step.width(op.scores)}, choices_of(row));
-  }
-  const FirstSeats first = assign_seats({scratch.choices, step.rows() * op.used});
-  step.threads.run(step.rows(), [&](std::size_t row, std::uint32_t) {
-    for (const Choice& choice : choices_of(row)) {
-      normalise(step.buffer(kResidual, row), step.vector(op.norm), op.epsilon, width,
-                scratch.wide + choice.seat * width);
-    }
-  });
-
-  multiply_seats(step, op.gate, first, scratch.wide, scratch.gate, scratch.products);
-  multiply_seats(step, op.up, first, scratch.wide, scratch.up, scratch.products);
-  step.threads.run(step.rows(), [&](std::size_t part, std::uint32_t) {
-    for (std::size_t i = part * op.used * hidden; i < (part + 1) * op.used * hidden; ++i) {
-      scratch.gate[i] = silu(scratch.gate[i]) * scratch.up[i];
-    }
-  });
-  multiply_seats(step, op.down, first, scratch.gate, scratch.wide, scratch.products);
-
-  step.threads.run(step.rows(), [&](std::size_t row, std::uint32_t) {
-    float* residual = step.buffer(kResidual, row);
-    for (const Choice& choice : choices_of(row)) {
-      const float* result = scratch.wide + choice.seat * width;
-      for (std::size_t i = 0; i < width; ++i) residual[i] += choice.weight * result[i];
-    }
-  });
+  const Seating seating(op, step, ExpertsScratch(op, step.program, memory));
+  if (op.gate != kNone) seating.compute_hidden();
+  if (op.hidden != kNone) seating.pass_hidden();
+  if (op.down != kNone) seating.add_results();
 }
 
 }  // namespace diemux::kernels::cpu

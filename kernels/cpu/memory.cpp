@@ -48,6 +48,8 @@ Layout lay_out(const Program& program) {
   place_operations(program);
   if (program.has_drafter()) place_operations(drafter_of(program));
   layout.control = place(footprint.scratch_bytes, max_control_bytes(capacity));
+  layout.predictions =
+      place(footprint.scratch_bytes, sizeof(Prediction) * (capacity.step_outputs + kMaxDrafts));
   layout.scratch = place(footprint.scratch_bytes, scratch_bytes);
   layout.thread_scratch_bytes = Scratch::padded(thread_bytes);
   layout.thread_scratch = place(footprint.scratch_bytes, kMaxThreads * layout.thread_scratch_bytes);

@@ -23,6 +23,7 @@ struct Layout {
   std::vector<std::uint64_t> buffers;
   std::vector<Pool> pools;    // For each operation, and then for each of the drafter's.
   std::uint64_t control = 0;  // The die's own copy of the control block.
+  std::uint64_t predictions = 0;
   std::uint64_t scratch = 0;  // Of the operation that is running.
   std::uint64_t thread_scratch = 0;
   std::uint64_t thread_scratch_bytes = 0;  // For each of kMaxThreads.

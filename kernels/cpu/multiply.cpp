@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/ops/order.h"
 #include "kernels/quant/blocks.h"
 
 namespace diemux::kernels::cpu {
@@ -13,14 +14,14 @@ constexpr std::size_t kPartialSums = 8;
 using FourFloats = float __attribute__((vector_size(16)));
 using EightFloats = float __attribute__((vector_size(32)));
 
-// The products of kRowsAtOnce decoded rows with kInputs inputs. The first `kept_rows` are stored.
+// The products of kRowsAtOnce decoded rows with kInputs inputs, over the first `end` columns.
 template <typename Vector, std::size_t kInputs>
-void multiply_tile(const float* rows, const float* inputs, std::size_t columns, float* outputs,
-                   std::size_t output_stride, std::size_t kept_rows) {
+void multiply_columns(const float* rows, const float* inputs, std::size_t columns, std::size_t end,
+                      float (&totals)[kInputs][kRowsAtOnce]) {
   constexpr std::size_t kLanes = sizeof(Vector) / sizeof(float);
   constexpr std::size_t kParts = kPartialSums / kLanes;
   Vector sums[kInputs][kRowsAtOnce][kParts] = {};
-  for (std::size_t column = 0; column < columns; column += kPartialSums) {
+  for (std::size_t column = 0; column < end; column += kPartialSums) {
     for (std::size_t part = 0; part < kParts; ++part) {
       for (std::size_t row = 0; row < kRowsAtOnce; ++row) {
         Vector weights;
@@ -34,14 +35,37 @@ void multiply_tile(const float* rows, const float* inputs, std::size_t columns, 
     }
   }
   for (std::size_t input = 0; input < kInputs; ++input) {
-    float totals[kRowsAtOnce];
     for (std::size_t row = 0; row < kRowsAtOnce; ++row) {
       const auto pair = [&](std::size_t i) {
         return sums[input][row][0][i] + sums[input][row][kParts - 1][kLanes - 4 + i];
       };
-      totals[row] = (pair(0) + pair(2)) + (pair(1) + pair(3));
+      totals[input][row] = (pair(0) + pair(2)) + (pair(1) + pair(3));
     }
-    std::copy_n(totals, kept_rows, outputs + input * output_stride);
+  }
+}
+
+// From `input` on, with the rows from `first_row` on, which are decoded.
+template <typename Vector, std::size_t kInputs>
+void multiply_tile(const Product& product, const float* decoded, std::size_t input,
+                   std::size_t first_row) {
+  const std::size_t columns = product.matrix.columns;
+  const auto units = static_cast<std::uint32_t>(columns / kUnitColumns);
+  float totals[kSlices][kInputs][kRowsAtOnce];
+  std::size_t first = 0;
+  for (std::uint32_t slice = 0; first < columns; ++slice) {
+    const std::size_t end =
+        product.is_sliced ? slice_start(units, slice + 1) * kUnitColumns : columns;
+    multiply_columns<Vector>(decoded + first, product.inputs + input * columns + first, columns,
+                             end - first, totals[slice]);
+    first = end;
+  }
+  const std::size_t rows = std::min(kRowsAtOnce, product.matrix.rows - first_row);
+  for (std::size_t i = 0; i < kInputs; ++i) {
+    float* outputs = product.outputs + (input + i) * product.output_stride + first_row;
+    for (std::size_t row = 0; row < rows; ++row) {
+      outputs[row] = product.is_sliced ? sum_slices(&totals[0][i][row], kInputs * kRowsAtOnce)
+                                       : totals[0][i][row];
+    }
   }
 }
 
@@ -52,7 +76,6 @@ template <typename Vector, std::size_t kInputs>
 void multiply(const Product& product, float* scratch, Decode decode) {
   const Matrix& matrix = product.matrix;
   const std::size_t columns = matrix.columns;
-  const std::size_t stride = product.output_stride;
   const std::size_t bytes_per_row = row_bytes(matrix.type, columns);
   for (std::size_t row = 0; row < matrix.rows; row += kRowsAtOnce) {
     const std::size_t rows = std::min(kRowsAtOnce, matrix.rows - row);
@@ -60,12 +83,10 @@ void multiply(const Product& product, float* scratch, Decode decode) {
     std::fill(scratch + rows * columns, scratch + kRowsAtOnce * columns, 0.0F);
     std::size_t input = 0;
     for (; input + kInputs <= product.input_count; input += kInputs) {
-      multiply_tile<Vector, kInputs>(scratch, product.inputs + input * columns, columns,
-                                     product.outputs + input * stride + row, stride, rows);
+      multiply_tile<Vector, kInputs>(product, scratch, input, row);
     }
     for (; input < product.input_count; ++input) {
-      multiply_tile<Vector, 1>(scratch, product.inputs + input * columns, columns,
-                               product.outputs + input * stride + row, stride, rows);
+      multiply_tile<Vector, 1>(product, scratch, input, row);
     }
   }
 }

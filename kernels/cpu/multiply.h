@@ -30,11 +30,13 @@ struct Product {
   std::size_t input_count = 0;
   float* outputs = nullptr;  // [input_count][output_stride], of which `rows` each are written.
   std::size_t output_stride = 0;
+  bool is_sliced = false;  // Summed as order.h says, so that ranks could share its columns.
 };
 
 struct Multiplier {
   const char* name;
   // Each output is summed alike: column c goes to partial sum c % 8, and those are added in pairs.
+  // In a sliced product, that gives each slice's sum.
   // `scratch` takes kRowsAtOnce * columns values.
   void (*multiply)(const Product& product, float* scratch);
   // sums[i] += the sum over r, in order, of factors[i * stride + r] * row r, for i below `count`.

@@ -11,6 +11,7 @@
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/multiply.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/die/host_exchange.h"
 #include "kernels/ops/program.h"
 #include "kernels/ops/step.h"
 
@@ -56,6 +57,7 @@ struct StepContext {
   const StepControl& control;
   std::byte* mailbox;
   const RingLayout& ring;
+  HostExchange& exchange;
   std::byte* pool = nullptr;  // The running operation's pages or states.
 
   std::size_t rows() const { return control.row_count; }
@@ -85,6 +87,7 @@ struct StepContext {
     const Matrix stack{tensor.type, memory.at(layout.tensors[id]), tensor.columns};
     return stack.slice(expert * tensor.rows, tensor.rows);
   }
+  Prediction* predictions() const { return memory.at<Prediction>(layout.predictions); }
   Scratch scratch() const { return Scratch(memory.at(layout.scratch)); }
   std::byte* thread_scratch(std::uint32_t thread) const {
     return memory.at(layout.thread_scratch + thread * layout.thread_scratch_bytes);
@@ -101,6 +104,7 @@ Needs needs(const DeltaNet& op, const Program& program);
 Needs needs(const Experts& op, const Program& program);
 Needs needs(const Predict& op, const Program& program);
 Needs needs(const Join& op, const Program& program);
+Needs needs(const Exchange& op, const Program& program);
 
 void run(const Embed& op, const StepContext& step);
 void run(const Project& op, const StepContext& step);
@@ -109,6 +113,7 @@ void run(const DeltaNet& op, const StepContext& step);
 void run(const Experts& op, const StepContext& step);
 void run(const Predict& op, const StepContext& step);
 void run(const Join& op, const StepContext& step);
+void run(const Exchange& op, const StepContext& step);
 
 inline float sigmoid(float x) {
   return 1 / (1 + std::exp(-x));

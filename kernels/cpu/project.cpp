@@ -1,6 +1,7 @@
 #include <array>
 
 #include "kernels/cpu/operations.h"
+#include "kernels/ops/order.h"
 #include "kernels/ops/rounding.h"
 #include "kernels/quant/rows.h"
 
@@ -30,7 +31,8 @@ Product task_of(const Product& whole, std::size_t task) {
           .inputs = whole.inputs + input * matrix.columns,
           .input_count = std::min(kTaskInputs, whole.input_count - input),
           .outputs = whole.outputs + input * whole.output_stride + row,
-          .output_stride = whole.output_stride};
+          .output_stride = whole.output_stride,
+          .is_sliced = whole.is_sliced};
 }
 
 struct ProjectScratch {
@@ -55,7 +57,7 @@ void combine(const Projection& projection, const float* products, std::size_t ro
   float* out = step.buffer(projection.output, row);
   for (std::size_t i = 0; i < width; ++i) {
     const float y = (products[row * width + i] + (bias == nullptr ? 0 : bias[i])) * scale;
-    if (projection.combine == Combine::kStore) out[i] = y;
+    if (projection.combine == Combine::kStore || projection.combine == Combine::kSlice) out[i] = y;
     if (projection.combine == Combine::kAdd) out[i] += y;
     if (projection.combine == Combine::kGate) out[i] = silu(out[i]) * y;
   }
@@ -105,6 +107,7 @@ void run(const Project& op, const StepContext& step) {
   for (std::size_t i = 0; i < op.count; ++i) {
     const Matrix matrix = step.matrix(op.projections[i].weight);
     products[i] = {matrix, scratch.inputs, step.rows(), scratch.products[i], matrix.rows};
+    products[i].is_sliced = op.projections[i].combine == Combine::kAdd && has_every_slice(width);
   }
   step.multiply({products.data(), op.count});
 

@@ -11,6 +11,7 @@ namespace diemux::kernels::cpu {
 namespace {
 
 void run_operation(StepContext& step, std::size_t index) {
+  if (step.exchange.status() != StepStatus::kOk) return;
   step.pool = step.memory.at(step.layout.pools[index].offset);
   std::visit([&step](const auto& op) { run(op, step); }, step.program.operations[index]);
 }
@@ -26,6 +27,7 @@ Stage::Stage(const Program& program, std::byte* ring, const RingLayout& ring_lay
       memory_(layout_.footprint.total()),
       ring_(ring),
       ring_layout_(ring_layout),
+      exchange_(program, ring, ring_layout),
       threads_(options.threads),
       multiplier_(choose_multiplier(options.allow_avx2)) {}
 
@@ -44,26 +46,28 @@ StepContext Stage::context_for(const Program& program, const Layout& layout) {
           .multiplier = multiplier_,
           .control = *memory_.at<StepControl>(layout_.control),
           .mailbox = ring_ + number_ % ring_layout_.depth * ring_layout_.mailbox_bytes,
-          .ring = ring_layout_};
+          .ring = ring_layout_,
+          .exchange = exchange_};
 }
 
 void Stage::run_step(const StepForm& form, std::span<double> seconds) {
-  ++number_;
+  exchange_.begin_step(++number_, form.kind);
   StepContext step = context_for(program_, layout_);
   StepStatus status = receive_control(step.mailbox, form);
   if (status == StepStatus::kOk && program_.stage > 0) status = receive_residual(step);
   if (status == StepStatus::kOk) compute(step, seconds);
   if (status == StepStatus::kOk && form.follows && program_.has_drafter()) draft();
+  if (status == StepStatus::kOk) status = exchange_.status();
 
-  StageMark& mark = reinterpret_cast<StageMark*>(step.mailbox + ring_layout_.marks)[program_.stage];
+  StageMark& mark = reinterpret_cast<StageMark*>(step.mailbox + ring_layout_.marks)[program_.die()];
   mark.status = status;
-  mark.checksum = status == StepStatus::kOk ? hand_off(step) : 0;
+  mark.checksum = status == StepStatus::kOk && program_.rank.is_last() ? hand_off(step) : 0;
   __atomic_store_n(&mark.number, number_, __ATOMIC_RELEASE);
 }
 
 void Stage::stand_by(const StepForm& form, const StandbyOrder& order) {
   for (std::uint32_t i = 0; i < order.steps; ++i) {
-    if (!await_step(ring_, ring_layout_, program_.stage, number_ + 1, order)) return;
+    if (!await_step(ring_, ring_layout_, program_, number_ + 1, order)) return;
     run_step(form, {});
   }
 }
@@ -87,7 +91,7 @@ StepStatus Stage::receive_control(const std::byte* mailbox, const StepForm& form
 }
 
 StepStatus Stage::receive_residual(const StepContext& step) const {
-  const std::uint32_t sender = program_.stage - 1;
+  const std::uint32_t sender = program_.first_die() - 1;
   const auto& mark = reinterpret_cast<const StageMark*>(step.mailbox + ring_layout_.marks)[sender];
   if (__atomic_load_n(&mark.number, __ATOMIC_ACQUIRE) != number_) return StepStatus::kBadHandOff;
   if (mark.status != StepStatus::kOk) return StepStatus::kUpstreamFailed;
@@ -123,22 +127,24 @@ void Stage::draft() {
   StepContext step = context_for(drafter_, drafters_layout_);
   auto& control = *memory_.at<StepControl>(layout_.control);
   auto* tokens = reinterpret_cast<std::uint32_t*>(&control + 1);
-  const auto* predictions =
-      reinterpret_cast<const Prediction*>(step.mailbox + ring_layout_.predictions);
+  const Prediction* predictions = step.predictions();
+  if (exchange_.status() != StepStatus::kOk) return;
   begin_following(control, tokens, predictions, looks_ahead(drafter_));
   const std::size_t followed = following_operations(drafter_);
   for (std::size_t i = 0; i < followed; ++i) run_operation(step, i);
-  while (control.drafting.pass < control.drafting.passes) {
+  while (control.drafting.pass < control.drafting.passes && exchange_.status() == StepStatus::kOk) {
     begin_pass(control, tokens, predictions, looks_ahead(drafter_));
     for (std::size_t i = 0; i < drafter_.operations.size(); ++i) run_operation(step, i);
   }
 }
 
 std::uint32_t Stage::hand_off(const StepContext& step) const {
-  const std::uint32_t key = hand_off_key(number_, program_.stage);
+  const std::uint32_t key = hand_off_key(number_, program_.die());
   if (program_.stage + 1 == program_.stage_count) {
     const std::size_t count = step.control.drafting.first_prediction + step.control.output_count;
-    return checksum(key, step.mailbox + ring_layout_.predictions, count * sizeof(Prediction) / 4);
+    std::memcpy(step.mailbox + ring_layout_.predictions, step.predictions(),
+                count * sizeof(Prediction));
+    return checksum(key, step.predictions(), count * sizeof(Prediction) / 4);
   }
   const std::size_t values = step.rows() * step.width(kResidual);
   std::memcpy(step.mailbox + ring_layout_.residual, step.buffer(kResidual), 4 * values);

@@ -44,6 +44,7 @@ class Stage {
   Mapping memory_;
   std::byte* ring_;
   RingLayout ring_layout_;
+  HostExchange exchange_;
   ThreadPool threads_;
   Multiplier multiplier_;
   std::uint32_t number_ = 0;  // Of the latest step.

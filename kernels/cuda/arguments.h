@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "kernels/ops/exchange.h"
 #include "kernels/ops/standby.h"
 #include "kernels/ops/step.h"
 
@@ -112,6 +113,48 @@ struct StateCommandsArgs {
   const StepState* step;
   const Pool* pools;
   std::uint32_t pool_count;
+};
+
+// ---- Ranks
+
+struct ExchangeState {
+  Postbox* inbox;  // Both are null until the peers are linked.
+  Postbox* peers_inbox;
+  std::uint32_t steps[kChannels];   // In which each channel last ran,
+  std::uint32_t counts[kChannels];  // and its rounds there.
+};
+
+// What a transfer has a row for.
+enum class TransferRows : std::uint32_t { kRows, kOutputs, kPredictions };
+
+struct ExchangeArgs {
+  Transfer transfer;
+  TransferRows rows;
+  std::uint32_t patience_ms;
+  StepState* step;
+  ExchangeState* state;
+  Postbox* outboxes;
+  const std::uint32_t* void_until;
+  const std::uint8_t* first_marks;  // The first rank's in the first mailbox.
+  std::uint64_t mailbox_bytes;
+  std::uint32_t depth;
+};
+
+struct TakeArgs {
+  const StepState* step;
+  const float* from;
+  float* to;
+  std::uint32_t from_width;
+  std::uint32_t width;
+};
+
+struct FloorArgs {
+  const StepState* step;
+  const Row* rows;
+  const std::uint32_t* output_rows;
+  const float* logits;
+  float* floors;
+  std::uint32_t count;  // Of each output's logits.
 };
 
 // ---- Weights

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/cuda/inboxes.h"
 #include "kernels/cuda/packing.h"
 #include "kernels/cuda/probes.h"
 #include "kernels/cuda/step_graph.h"
@@ -38,8 +39,9 @@ class CudaDie final : public Die {
     program_ = program;
     vram_.allocate(lease, context_, program_, options_.guards);
 
-    ring_ = {device_pointer<std::uint8_t>(context_.device_address(ring, ring_bytes(layout))),
-             layout};
+    ring_ = {
+        device_pointer<std::uint8_t>(context_.device_address(ring, ring_bytes(layout, program))),
+        layout};
     const LoadedProgram loaded = loaded_program(lease);
     const std::vector<Pool> table = pools(loaded);
     if (!table.empty()) {
@@ -51,6 +53,13 @@ class CudaDie final : public Die {
     }
     await_kernel_ = context_.resolve(lease, await_, await_argument_);
     context_.synchronize(lease);
+  }
+
+  InboxHandle open_inbox(const Lease& lease) override { return inboxes_.open(lease, context_); }
+
+  void link_peer(const Lease& lease, const InboxHandle& inbox) override {
+    if (program_.rank.has_peer == 0) throw DieError("the die's program has no peer");
+    inboxes_.link(lease, context_, inbox, vram_.addresses().scratch[kExchange]);
   }
 
   // A matrix is repacked on the die, so that the host only reads it.
@@ -90,8 +99,8 @@ class CudaDie final : public Die {
     const AwaitArgs args{
         ring_,
         device_pointer<StepState>(vram_.addresses().scratch[kStep]),
-        &standby_words(reinterpret_cast<std::byte*>(ring_.base), ring_.layout, program_.stage),
-        program_.stage,
+        &standby_words(reinterpret_cast<std::byte*>(ring_.base), ring_.layout, program_.die()),
+        program_.first_die(),
         order.id,
         std::min(order.patience_ms, kMaxStandbyPatienceMs) * 1'000'000};
     std::memcpy(await_.argument, &args, sizeof args);
@@ -183,6 +192,7 @@ class CudaDie final : public Die {
   Context context_;
   Program program_;
   Vram vram_;
+  Inboxes inboxes_;
   HostRing ring_{};
   std::vector<StepGraph> graphs_;
   // Resolved beforehand, since that allocates.

@@ -18,6 +18,7 @@
   X(cuCtxCreate) X(cuCtxSetCacheConfig) X(cuCtxSetSharedMemConfig) \
   X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemHostGetDevicePointer) X(cuMemHostRegister) \
   X(cuMemcpyDtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuMemsetD8Async) \
+  X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) \
   X(cuModuleGetFunction) X(cuModuleLoadData) X(cuLaunchKernel) \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
   X(cuStreamCreate) X(cuStreamQuery) X(cuStreamSynchronize) \

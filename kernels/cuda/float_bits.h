@@ -6,11 +6,8 @@
 
 #include "kernels/ops/portable.h"
 
-#ifdef __CUDA__
-#define DIEMUX_UNROLL _Pragma("unroll")
-#else
+#ifndef __CUDA__
 #include "kernels/quant/half.h"
-#define DIEMUX_UNROLL
 #endif
 
 namespace diemux::kernels::cuda {

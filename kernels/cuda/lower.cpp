@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/cuda/lower_decode.h"
+#include "kernels/cuda/lower_exchange.h"
 #include "kernels/cuda/lower_prefill.h"
 #include "kernels/cuda/packing.h"
 #include "kernels/ops/rounding.h"
@@ -111,15 +112,15 @@ class Lowering {
   }
 
   void operator()(const Predict& predict) {
-    add(lower_head(loaded_, bucket_, predict));
-    add({{"sample", "sample"},
-         {std::min(bucket_.max_rows, kMaxSpans)},
-         kSampleThreads,
-         SampleArgs{loaded_.ring, step_, rows_, loaded_.scratch<std::uint32_t>(kOutputRows),
-                    loaded_.scratch<float>(kLogits), loaded_.scratch<float>(kAdjustedLogits),
-                    loaded_.scratch<Candidate>(kCandidates),
-                    loaded_.scratch<Prediction>(kPredictions)}});
+    const bool is_shared = program_.rank.count > 1;
+    auto* logits = loaded_.scratch<float>(is_shared ? kWork : kLogits);
+    add(lower_head(loaded_, bucket_, predict, logits));
+    if (is_shared) add_all(collect_logits(loaded_, bucket_, predict, logits));
+    if (program_.rank.is_last()) add_sample();
+    if (predict.tells_all_ranks != 0) add(share_predictions(loaded_, bucket_));
   }
+
+  void operator()(const Exchange& exchange) { add(lower_exchange(loaded_, bucket_, exchange)); }
 
   void operator()(const Join& join) {
     add({{"drafter", "join"},
@@ -168,7 +169,18 @@ class Lowering {
     operation_ += lowered.operation_count - 1;
   }
 
-  void add_hand_off(const char* stem, bool is_predictions) {
+  void add_sample() {
+    add({{"sample", "sample"},
+         {std::min(bucket_.max_rows, kMaxSpans)},
+         kSampleThreads,
+         SampleArgs{loaded_.ring, step_, rows_, loaded_.scratch<std::uint32_t>(kOutputRows),
+                    loaded_.scratch<float>(kLogits), loaded_.scratch<float>(kAdjustedLogits),
+                    loaded_.scratch<Candidate>(kCandidates),
+                    loaded_.scratch<Prediction>(kPredictions)}});
+  }
+
+  // A die receives from the one before `die`, and sends as `die`.
+  void add_hand_off(const char* stem, std::uint32_t die, bool is_predictions) {
     const std::uint32_t words = bucket_.max_rows * loaded_.ring.layout.width;
     const std::uint32_t blocks =
         is_predictions ? 1 : std::min(divide_up(words, 4 * kBlockThreads), loaded_.multiprocessors);
@@ -177,7 +189,7 @@ class Lowering {
     add({{"step", stem},
          {blocks},
          kBlockThreads,
-         HandOffArgs{loaded_.ring, step_, data, program_.stage, is_predictions}});
+         HandOffArgs{loaded_.ring, step_, data, die, is_predictions}});
   }
 
   void begin_step() {
@@ -186,7 +198,7 @@ class Lowering {
          kBlockThreads,
          ReceiveControlArgs{loaded_.ring, step_, rows_, loaded_.scratch<std::uint32_t>(kOutputRows),
                             program_.stage, bucket_.kind, bucket_.max_rows, has_runs()}});
-    if (program_.stage > 0) add_hand_off("receive_residual", false);
+    if (program_.stage > 0) add_hand_off("receive_residual", program_.first_die(), false);
     add({{"step", "run_state_commands"},
          {4 * loaded_.multiprocessors},
          kBlockThreads,
@@ -194,7 +206,15 @@ class Lowering {
                            static_cast<std::uint32_t>(pools(loaded_).size())}});
   }
 
-  void end_step() { add_hand_off("send", program_.stage + 1 == program_.stage_count); }
+  void end_step() {
+    if (program_.rank.is_last()) {
+      return add_hand_off("send", program_.die(), program_.stage + 1 == program_.stage_count);
+    }
+    add({{"exchange", "send_mark"},
+         {},
+         kWarpLanes,
+         HandOffArgs{.ring = loaded_.ring, .step = step_, .stage = program_.die()}});
+  }
 
   AttentionArgs arguments(const Attention& attention) const {
     return {.step = step_,
@@ -293,7 +313,9 @@ std::vector<Launch> lower(const LoadedProgram& loaded, Bucket bucket, Merging me
                            loaded.ring,
                            loaded.multiprocessors,
                            loaded.cache_bytes,
-                           loaded.resident_blocks};
+                           loaded.resident_blocks,
+                           loaded.first_die,
+                           loaded.outboxes};
   return Lowering(view, bucket, merging).run();
 }
 

@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/memory_plan.h"
+#include "kernels/ops/ring.h"
 
 namespace diemux::kernels::cuda {
 
@@ -39,6 +40,10 @@ struct LoadedProgram {
   std::uint32_t cache_bytes;  // Of L2.
   // How many of a launch's blocks the GPU runs at once.
   std::function<std::uint32_t(const Launch&)> resident_blocks;
+  // Of the stage. A drafter's program does not know them.
+  std::uint32_t first_die = program.first_die();
+  Postbox* outboxes =
+      postboxes(reinterpret_cast<std::byte*>(ring.base), ring.layout, program).outboxes;
 
   template <typename T>
   T* scratch(Scratch piece) const {

@@ -47,10 +47,33 @@ std::size_t add_to(MatvecChain& chain, std::span<const Operation> operations) {
   if (const auto* project = std::get_if<Project>(operations.data()))
     return chain.add(*project) ? 1 : 0;
   const auto* experts = std::get_if<Experts>(operations.data());
+  if (experts == nullptr) return 0;
   const auto* next = operations.size() > 1 ? std::get_if<Project>(&operations[1]) : nullptr;
-  if (next != nullptr && !only_adds_to_residual(*next)) next = nullptr;
-  if (experts == nullptr || !chain.add(*experts, next)) return 0;
+  if (next != nullptr && !only_adds_to(*next, experts->output)) next = nullptr;
+  if (!chain.add(*experts, next)) return 0;
   return next != nullptr ? 2 : 1;
+}
+
+// As many of the first operations as are slices of one product.
+LoweredProducts lower_slices(const LoadedProgram& loaded, std::uint32_t rows,
+                             std::span<const Operation> operations) {
+  const Product first = products_of(loaded, std::get<Project>(operations[0]))[0];
+  SlicesArgs args{.row_count = row_count_of(loaded), .rows = first.matrix.rows};
+  std::uint32_t count = 0;
+  for (; count < std::min<std::size_t>(operations.size(), kMaxTerms); ++count) {
+    const auto* project = std::get_if<Project>(&operations[count]);
+    if (project == nullptr || !is_slice(*project)) break;
+    const Product slice = products_of(loaded, *project)[0];
+    if (!have_one_type(slice, first) || slice.matrix.rows != args.rows) break;
+    args.slices[count] = {slice.segment.tiles, loaded.buffer(project->input), slice.segment.output,
+                          slice.units()};
+  }
+  const std::uint32_t batch = rows == 1 ? 1 : kSliceBatchRows;
+  return {{{weight_kernel("slices" + std::to_string(batch), first.matrix.type),
+            {divide_up(first.tiles(), kSliceWarps), count, divide_up(rows, batch)},
+            kSliceWarps * kWarpLanes,
+            args}},
+          count};
 }
 
 }  // namespace
@@ -58,6 +81,9 @@ std::size_t add_to(MatvecChain& chain, std::span<const Operation> operations) {
 LoweredProducts lower_decode(const LoadedProgram& loaded, Bucket bucket,
                              std::span<const Operation> operations) {
   const std::uint32_t rows = bucket.max_rows;
+  if (const auto* first = std::get_if<Project>(operations.data()); first && is_slice(*first)) {
+    return lower_slices(loaded, rows, operations);
+  }
   // Several rows chain their experts with the router and the shared expert, which are too small to
   // repay launches of their own.
   const auto first_two = operations.first(std::min<std::size_t>(operations.size(), 2));
@@ -86,9 +112,9 @@ LoweredProducts lower_decode(const LoadedProgram& loaded, Bucket bucket,
   return lowered;
 }
 
-Launch lower_head(const LoadedProgram& loaded, Bucket bucket, const Predict& predict) {
-  const Product head =
-      product(loaded, predict.weight, loaded.scratch<float>(kLogits), Epilogue::kStore);
+Launch lower_head(const LoadedProgram& loaded, Bucket bucket, const Predict& predict,
+                  float* logits) {
+  const Product head = product(loaded, predict.weight, logits, Epilogue::kStore);
   const ProductInput input{loaded.buffer(kResidual), loaded.vector(predict.norm), predict.epsilon};
   const std::uint32_t* count = &loaded.scratch<StepState>(kStep)->control.output_count;
   const auto* rows = loaded.scratch<std::uint32_t>(kOutputRows);

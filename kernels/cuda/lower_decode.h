@@ -20,6 +20,7 @@ LoweredProducts lower_decode(const LoadedProgram& loaded, Bucket bucket,
                              std::span<const Operation> operations);
 
 // Logits come from the decode kernels for prompts too, since a prompt mostly wants one row of them.
-Launch lower_head(const LoadedProgram& loaded, Bucket bucket, const Predict& predict);
+Launch lower_head(const LoadedProgram& loaded, Bucket bucket, const Predict& predict,
+                  float* logits);
 
 }  // namespace diemux::kernels::cuda

@@ -88,20 +88,22 @@ std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t row
                                 divide_up(choice.experts, kWarpLanes) * kWarpLanes,
                                 route}};
 
-  float* residual = loaded.buffer(kResidual);
-  const std::uint32_t width = loaded.program.buffer_widths[kResidual];
+  const std::uint32_t width = loaded.program.buffer_widths[experts.output];
   const float* input = normalised(
-      loaded, rows, {residual, loaded.vector(experts.norm), experts.epsilon}, width, launches);
+      loaded, rows, {loaded.buffer(kResidual), loaded.vector(experts.norm), experts.epsilon}, width,
+      launches);
   for (const Product& each : first_products_of(loaded, experts)) {
     launches.push_back(expert_product(each, route, input, choice.used));
   }
+  if (experts.down == kNone) return launches;
   auto* outputs = loaded.scratch<float>(kExpertOutputs);
   launches.push_back(expert_product(product(loaded, experts.down, outputs, Epilogue::kStore), route,
-                                    loaded.scratch<float>(kWork), 1));
-  launches.push_back({{"experts", "sum_experts"},
-                      {divide_up(width, kBlockThreads), rows},
-                      kBlockThreads,
-                      SumExpertsArgs{route.step, choice, outputs, residual, width}});
+                                    hidden_rows_of(loaded, experts), 1));
+  launches.push_back(
+      {{"experts", "sum_experts"},
+       {divide_up(width, kBlockThreads), rows},
+       kBlockThreads,
+       SumExpertsArgs{route.step, choice, outputs, loaded.buffer(experts.output), width}});
   return launches;
 }
 

@@ -132,7 +132,7 @@ bool always(const Product& /*a*/, const Product& /*b*/) {
 
 bool MatvecChain::add(const Project& project) {
   const Products products = join_gated(products_of(loaded_, project));
-  if (part_count_ + products.size() > kMaxParts) return false;
+  if (is_slice(project) || part_count_ + products.size() > kMaxParts) return false;
   for (const Products& link : group(products, always)) add_link(link, input_of(loaded_, project));
   return true;
 }
@@ -156,8 +156,9 @@ bool MatvecChain::add(const Experts& experts, const Project* shared_down) {
     add_link({each}, {residual, loaded_.vector(experts.norm), experts.epsilon},
              PartRole::kEachExpert);
   }
-  add_link({product(loaded_, experts.down, residual, Epilogue::kAdd)},
-           {loaded_.scratch<float>(kWork)}, PartRole::kSumsExperts);
+  if (experts.down == kNone) return true;
+  add_link({product(loaded_, experts.down, loaded_.buffer(experts.output), Epilogue::kAdd)},
+           {hidden_rows_of(loaded_, experts)}, PartRole::kSumsExperts);
   args_.parts[part_count_ - 1].addend = addend;
   return true;
 }
@@ -224,8 +225,10 @@ Launch MatvecChain::finish() {
       link.tickets += part.blocks;
       warps += copies_ * part.blocks * busy_warps(part);
       // The experts' first product needs only the choice, which every expert's part waits for.
-      const bool needs_only_choice =
-          part.role == PartRole::kEachExpert && part.segment.epilogue == Epilogue::kStore;
+      // But the last link must have seen every report before it resets the counts.
+      const bool needs_only_choice = part.role == PartRole::kEachExpert &&
+                                     part.segment.epilogue == Epilogue::kStore &&
+                                     i + 1 < args_.link_count;
       part.awaited = needs_only_choice ? 0 : earlier_tickets;
     }
     for (ChainPart& part : parts) limit_prefetch(part, loaded_.cache_bytes / warps);

@@ -13,9 +13,9 @@ class MatvecChain {
   MatvecChain(const LoadedProgram& loaded, const ChainArgs& args, std::uint32_t copies)
       : loaded_(loaded), args_(args), copies_(copies) {}
 
-  // These two add nothing, and give false, if the launch has no room.
+  // These two add nothing, and give false, if the launch has no room. Nor does it take a slice.
   bool add(const Project& project);
-  // `shared_down` is the next operation, if it only adds a product to the residual.
+  // `shared_down` is the next operation, if it only adds a product to the experts' output.
   bool add(const Experts& experts, const Project* shared_down);
   // A link of products that need nothing of each other.
   void add_link(const Products& products, const ProductInput& input,

@@ -57,23 +57,31 @@ class ScratchNeeds {
 
   void operator()(const Join& /*join*/) {}
 
+  void operator()(const Exchange& /*exchange*/) {}
+
   void operator()(const Experts& experts) {
-    const Tensor& gate = program_.tensors[experts.gate];
+    const std::vector<std::uint32_t>& widths = program_.buffer_widths;
     const std::uint64_t choices = rows_ * experts.used;
-    need(kNormed, rows_ * gate.columns);
-    need(kWork, choices * gate.rows);
-    need(kExpertOutputs, choices * gate.columns);
+    if (experts.gate != kNone) need(kNormed, rows_ * widths[kResidual]);
+    if (experts.hidden == kNone) need(kWork, choices * program_.tensors[experts.gate].rows);
+    if (experts.down != kNone) need(kExpertOutputs, choices * widths[experts.output]);
     need(kChoices, choices, sizeof(Choice));
     need(kSortedChoices, choices);
-    need(kExpertBatches, max_expert_batches(choices, gate.experts), sizeof(ExpertBatch));
+    need(kExpertBatches, max_expert_batches(choices, widths[experts.scores]), sizeof(ExpertBatch));
   }
 
   void operator()(const Predict& predict) {
-    const std::uint64_t vocabulary = program_.tensors[predict.weight].rows;
-    need(kLogits, program_.capacity.step_outputs * vocabulary);
+    const std::uint64_t outputs = program_.capacity.step_outputs;
+    need(kPredictions, outputs, sizeof(Prediction));
+    if (program_.rank.count > 1) {
+      need(kWork, outputs * program_.tensors[predict.weight].rows);
+      need(kFloors, outputs);
+    }
+    if (!program_.rank.is_last()) return;
+    const std::uint64_t vocabulary = vocabulary_of(program_, predict);
+    need(kLogits, outputs * vocabulary);
     need(kAdjustedLogits, kMaxSpans * vocabulary);
     need(kCandidates, kMaxSpans * vocabulary, sizeof(Candidate));
-    need(kPredictions, program_.capacity.step_outputs, sizeof(Prediction));
   }
 
  private:
@@ -173,6 +181,7 @@ Pieces piece_sizes(const Program& program) {
     needs.need(kPredictions, capacity.step_outputs + kMaxDrafts, sizeof(Prediction));
   }
   needs.need(kStep, 1, offsetof(StepState, control) + max_control_bytes(capacity));
+  if (program.rank.count > 1) needs.need(kExchange, 1, sizeof(ExchangeState));
   needs.need(kProgress, kMaxDecodeRows, sizeof(Progress));
   needs.need(kRows, capacity.step_rows, sizeof(Row));
   needs.need(kOutputRows, capacity.step_outputs);

@@ -20,7 +20,9 @@ enum Scratch : std::size_t {
   kArrivals,
   kProgress,
   kNormed,  // Or a branch of a product's sums.
-  kWork,  // An upload, attention's scratch, convolved rows, the experts' hidden rows, or branches.
+  // An upload, attention's scratch, convolved rows, the experts' hidden rows, branches, or a rank's
+  // logits.
+  kWork,
   kChoices,
   kSortedChoices,
   kExpertBatches,
@@ -29,6 +31,8 @@ enum Scratch : std::size_t {
   kAdjustedLogits,
   kCandidates,
   kPredictions,
+  kExchange,
+  kFloors,
   kScratchCount,
 };
 

@@ -5,9 +5,12 @@
 #include <cstdint>
 
 #include "kernels/cuda/arguments.h"
-#include "kernels/cuda/order.h"
+#include "kernels/cuda/packing.h"
+#include "kernels/ops/order.h"
 
 namespace diemux::kernels::cuda {
+
+static_assert(kUnitWeights == kUnitColumns && kBlockUnits == kSliceBlockUnits);
 
 // ---- Choosing experts
 
@@ -92,6 +95,23 @@ struct MatvecRowsArgs {
   const float* norm;
   float epsilon;
   std::uint32_t units;
+};
+
+inline constexpr std::uint32_t kSliceWarps = 4;  // And tiles per block.
+inline constexpr std::uint32_t kSliceBatchRows = 4;
+
+struct SliceProduct {
+  const std::uint8_t* tiles;
+  const float* input;
+  float* output;
+  std::uint32_t units;
+};
+
+// grid.y counts the slices, and grid.z the batches of generated rows.
+struct SlicesArgs {
+  SliceProduct slices[kMaxTerms];
+  const std::uint32_t* row_count;
+  std::uint32_t rows;  // Of each matrix.
 };
 
 inline constexpr std::uint32_t kExpertProductWarps = 4;

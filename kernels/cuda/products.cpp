@@ -17,8 +17,9 @@ Product product(const LoadedProgram& loaded, TensorId weight, float* output, Epi
 Products products_of(const LoadedProgram& loaded, const Project& project) {
   Products products;
   for (const Projection& projection : std::span(project.projections).first(project.count)) {
-    products.push_back(product(loaded, projection.weight, loaded.buffer(projection.output),
-                               static_cast<Epilogue>(projection.combine)));
+    products.push_back(
+        product(loaded, projection.weight, loaded.buffer(projection.output),
+                is_slice(project) ? Epilogue::kStore : static_cast<Epilogue>(projection.combine)));
     products.back().segment.bias = loaded.vector(projection.bias);
     products.back().segment.sigmoid_scale = loaded.buffer(projection.sigmoid_scale);
   }
@@ -29,20 +30,29 @@ ProductInput input_of(const LoadedProgram& loaded, const Project& project) {
   return {loaded.buffer(project.input), loaded.vector(project.norm), project.epsilon};
 }
 
+float* hidden_rows_of(const LoadedProgram& loaded, const Experts& experts) {
+  return experts.hidden != kNone ? loaded.buffer(experts.hidden) : loaded.scratch<float>(kWork);
+}
+
 Products first_products_of(const LoadedProgram& loaded, const Experts& experts) {
-  auto* hidden = loaded.scratch<float>(kWork);
+  if (experts.gate == kNone) return {};
+  float* hidden = hidden_rows_of(loaded, experts);
   return join_gated({product(loaded, experts.gate, hidden, Epilogue::kStore),
                      product(loaded, experts.up, hidden, Epilogue::kGate)});
 }
 
 ChoiceArgs choice_of(const LoadedProgram& loaded, const Experts& experts) {
   return {loaded.buffer(experts.scores), loaded.scratch<Choice>(kChoices),
-          loaded.program.tensors[experts.gate].experts, experts.used};
+          loaded.program.buffer_widths[experts.scores], experts.used};
 }
 
-bool only_adds_to_residual(const Project& project) {
+bool is_slice(const Project& project) {
+  return project.projections[0].combine == Combine::kSlice;
+}
+
+bool only_adds_to(const Project& project, BufferId output) {
   const Projection& first = project.projections[0];
-  return project.count == 1 && first.output == kResidual && first.combine == Combine::kAdd;
+  return project.count == 1 && first.output == output && first.combine == Combine::kAdd;
 }
 
 Products join_gated(const Products& products) {

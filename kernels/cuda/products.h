@@ -33,7 +33,10 @@ ProductInput input_of(const LoadedProgram& loaded, const Project& project);
 // Gate and up, into the experts' hidden rows.
 Products first_products_of(const LoadedProgram& loaded, const Experts& experts);
 ChoiceArgs choice_of(const LoadedProgram& loaded, const Experts& experts);
-bool only_adds_to_residual(const Project& project);
+// Where the experts' hidden rows lie, one for each choice.
+float* hidden_rows_of(const LoadedProgram& loaded, const Experts& experts);
+bool only_adds_to(const Project& project, BufferId output);
+bool is_slice(const Project& project);
 
 // Makes one product of a kGate product and the one before it, if they are alike.
 Products join_gated(const Products& products);

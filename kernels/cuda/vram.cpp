@@ -42,7 +42,7 @@ void Vram::allocate(const Lease& lease, const Context& context, const Program& p
     piece = bytes > 0 ? next : 0;
     next += padded(bytes);
   });
-  for (const Scratch counters : {kStep, kArrivals, kProgress}) {
+  for (const Scratch counters : {kStep, kArrivals, kProgress, kExchange}) {
     if (sizes.scratch[counters] == 0) continue;
     context.driver.cuMemsetD8Async(lease, addresses_.scratch[counters], 0, sizes.scratch[counters],
                                    context.stream);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -48,6 +49,9 @@ struct Ceilings {
   double fma_flops_per_s = 0;
 };
 
+// What lets another process write to a die's inbox: see ops/exchange.h.
+using InboxHandle = std::array<std::byte, 64>;
+
 // One die. The queue_ calls return at once, and the die works through them in order, also while it
 // is out of the slot. Failures throw DieError. Destroying a Die makes no device call: a worker
 // ends with _exit while it holds the slot, and the driver cleans up then.
@@ -64,6 +68,11 @@ class Die {
   // shared memory. The next step is number 1.
   virtual void load(const Lease& lease, const Program& program, std::byte* ring,
                     const RingLayout& layout) = 0;
+
+  // For a rank that has a peer, after each load of either and with neither at work: both open
+  // their inboxes, and then each links to the other's. A die without VRAM needs neither call.
+  virtual InboxHandle open_inbox(const Lease& /*lease*/) { return {}; }
+  virtual void link_peer(const Lease& /*lease*/, const InboxHandle& /*inbox*/) {}
 
   virtual void queue_upload(const Lease& lease, const Upload& upload) = 0;
   // Stores `value` in shared memory once all earlier work is done.

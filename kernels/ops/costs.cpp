@@ -4,6 +4,8 @@
 #include <cmath>
 #include <variant>
 
+#include "kernels/ops/transfers.h"
+
 namespace diemux::kernels {
 namespace {
 
@@ -67,19 +69,103 @@ struct WorkOf {
     const double read = experts_touched(program, experts, rows);
     Work work;
     for (const TensorId id : {experts.gate, experts.up, experts.down}) {
-      work += multiply(id, rows * experts.used, read);
+      if (id != kNone) work += multiply(id, rows * experts.used, read);
     }
     return work;
   }
 
   Work operator()(const Join& /*join*/) const { return {}; }
+  Work operator()(const Exchange& /*exchange*/) const { return {}; }
 
   Work operator()(const Predict& predict) const {
     return multiply(predict.weight, total(spans, &Span::output_count));
   }
 };
 
+// Where a rank looks at a packet's tag before it reads the rest, it does so about twice.
+constexpr double kTagBytes = 64;
+// Of what is read, in requests that go the other way.
+constexpr double kRequestShare = 0.19;
+constexpr double kBytesPerValue = 1.0 * sizeof(Packet) / kPacketValues;
+
+// Two ranks on one card do without the link.
+Traffic by_route(const Transfer& transfer, std::uint32_t rows, Traffic traffic) {
+  if (transfer.has_peer != 0 && transfer.ranks() == 2) {
+    traffic = {.peer_bytes = traffic.written_bytes, .peer_hops = traffic.link_hops};
+  }
+  traffic.rounds = transfer.rounds(rows);
+  return traffic;
+}
+
+Traffic traffic_of(const Rank& rank, const Predict& predict, std::span<const Span> spans) {
+  const double packets = std::ceil(predict.shares.starts[rank.count] / double{kPacketValues});
+  const auto outputs = static_cast<std::uint32_t>(total(spans, &Span::output_count));
+  double sent = 0;
+  for (const Span& span : spans) {
+    const double deciding =
+        needs_every_logit(span.sampling, {}) ? 0 : deciding_logits(span.sampling);
+    sent += span.output_count * (deciding > 0 ? std::min(packets, deciding * rank.count) : packets);
+  }
+  const double written = (sent * sizeof(Packet) + outputs * packets * kTagBytes / 2) / rank.count;
+  return by_route(transfer_of(TransferKind::kCollect, rank, predict.shares), outputs,
+                  {.written_bytes = written,
+                   .first_written_bytes = written,
+                   .read_bytes = (sent * sizeof(Packet) + outputs * packets * kTagBytes) *
+                                 (rank.count - 1) / rank.count,
+                   .link_hops = 1});
+}
+
 }  // namespace
+
+// Either the link's busier direction sets the pace, after one hop's latency and the first rounds'
+// writes; or else the channels do, each waiting for one round after another.
+double Traffic::seconds(const Links& links) const {
+  const double waves = std::ceil(rounds / kChannels);
+  const double waiting = link_hops * links.latency_s + peer_hops * links.peer_latency_s;
+  const double before_reading = first_written_bytes * std::min(kChannels / rounds, 1.0);
+  const double busier = links.is_duplex ? std::max(written_bytes + kRequestShare * read_bytes,
+                                                   before_reading + read_bytes)
+                                        : link_bytes();
+  const double peer_s = peer_bytes / links.peer_bytes_per_s;
+  const double link_s = busier * links.sharers / links.bytes_per_s;
+  const double round_s = (link_bytes() * links.sharers / links.bytes_per_s + peer_s) / rounds;
+  return std::max({waiting / std::max(link_hops, 1.0) + link_s + peer_s / waves, waiting + peer_s,
+                   waves * (waiting + round_s)});
+}
+
+// Gathering writes a share and reads the rest. Summing first writes the rest, and reads as much.
+Traffic transfer_traffic(const Transfer& transfer, std::uint32_t rows) {
+  const double ranks = transfer.ranks();
+  const double runs = 1.0 * rows * transfer.shares.repeats;
+  const double bytes = runs * transfer.shares.starts[transfer.ranks()] * kBytesPerValue;
+  const bool sums = transfer.kind != TransferKind::kGather;
+  const bool relays = transfer.has_peer != 0 && ranks > 2;
+  const double hops = sums ? 2 : 1;
+  // With peers, each looks after half of the shares.
+  const double others = (relays ? ranks / 2 : ranks) - 1;
+  const double scattered = sums ? bytes * others / ranks : 0;
+  const double first_wave = std::min(1.0 * kChannels / transfer.rounds(rows), 1.0);
+  const double unlikely_hops = hops - first_wave * (relays ? hops : 1);
+  const double tags = unlikely_hops * runs * transfer.run_packets * others * kTagBytes;
+  return by_route(transfer, rows,
+                  {.written_bytes = scattered + bytes / ranks,
+                   .first_written_bytes = sums ? scattered : bytes / ranks,
+                   .read_bytes = hops * bytes * others / ranks + tags,
+                   .link_hops = hops,
+                   .peer_bytes = relays ? hops * bytes / 2 : 0,
+                   .peer_hops = relays ? hops : 0});
+}
+
+Traffic operation_traffic(const Program& program, const Operation& operation,
+                          std::span<const Span> spans) {
+  const Rank& rank = program.rank;
+  if (rank.count == 1) return {};
+  if (const auto* head = std::get_if<Predict>(&operation)) return traffic_of(rank, *head, spans);
+  const auto* exchange = std::get_if<Exchange>(&operation);
+  if (exchange == nullptr || exchange->kind == ExchangeKind::kTake) return {};
+  return transfer_traffic(transfer_of(*exchange, rank, [](BufferId) -> float* { return nullptr; }),
+                          static_cast<std::uint32_t>(total(spans, &Span::row_count)));
+}
 
 Work& Work::operator+=(const Work& other) {
   weight_bytes += other.weight_bytes;
@@ -94,13 +180,14 @@ Work operation_work(const Program& program, const Operation& operation,
 }
 
 std::uint64_t hand_off_bytes(const Program& program, std::span<const Span> spans) {
-  const std::uint64_t crossings = (program.stage > 0) + (program.stage + 1 < program.stage_count);
+  const std::uint64_t crossings =
+      (program.stage > 0) + (program.stage + 1 < program.stage_count && program.rank.is_last());
   const auto rows = static_cast<std::uint64_t>(total(spans, &Span::row_count));
   return crossings * rows * program.buffer_widths[kResidual] * sizeof(float);
 }
 
 double experts_touched(const Program& program, const Experts& experts, double rows) {
-  const double count = program.tensors[experts.gate].experts;
+  const double count = program.buffer_widths[experts.scores];
   return count * (1 - std::pow(1 - experts.used / count, rows));
 }
 
@@ -110,6 +197,8 @@ double step_seconds_at(const DieSpeeds& speeds, const Program& program,
   for (const Operation& operation : program.operations) {
     const Work work = operation_work(program, operation, spans);
     seconds += std::max(work.bytes() / speeds.memory_bytes_per_s, work.flops / speeds.flops_per_s);
+    seconds += operation_traffic(program, operation, spans)
+                   .seconds({.bytes_per_s = speeds.link_bytes_per_s});
   }
   return seconds;
 }

@@ -16,6 +16,31 @@ struct DieSpeeds {
   double link_bytes_per_s;
 };
 
+// The ways between dies. The defaults are assumed for x1 risers; `swap-test` measures a rig's.
+struct Links {
+  double bytes_per_s = 0.4e9;  // Of a card, in each direction.
+  double latency_s = 8e-6;     // From one die's write to host memory until another has read it.
+  double peer_bytes_per_s = 8e9;
+  double peer_latency_s = 5e-6;
+  // Dies that use one card's link at the same time, if that is more than Rank::link_sharers.
+  std::uint32_t sharers = 1;
+  bool is_duplex = true;  // It can carry both directions at once.
+};
+
+// What a rank moves in an operation, and how often it waits for another meanwhile.
+struct Traffic {
+  double written_bytes = 0;
+  double first_written_bytes = 0;  // Those of them that each round begins with.
+  double read_bytes = 0;
+  double link_hops = 0;
+  double peer_bytes = 0;
+  double peer_hops = 0;
+  double rounds = 1;  // Each has all of the hops.
+
+  double link_bytes() const { return written_bytes + read_bytes; }
+  double seconds(const Links& links) const;
+};
+
 // What must be read and computed at the least. `bench` holds real dies to the same counts.
 struct Work {
   double weight_bytes = 0;
@@ -30,14 +55,19 @@ struct Work {
 Work operation_work(const Program& program, const Operation& operation,
                     std::span<const Span> spans);
 
-// The residual rows that a stage reads from the host and writes back.
+// Here the spans' sampling matters too, since it says how many logits must travel.
+Traffic operation_traffic(const Program& program, const Operation& operation,
+                          std::span<const Span> spans);
+Traffic transfer_traffic(const Transfer& transfer, std::uint32_t rows);
+
+// The residual rows that a die reads from the host and writes back.
 std::uint64_t hand_off_bytes(const Program& program, std::span<const Span> spans);
 
 // How many of the experts some row uses, if rows choose evenly and independently.
 double experts_touched(const Program& program, const Experts& experts, double rows);
 
 // On a die that always reaches `speeds`: each operation takes as long as its bytes or its
-// arithmetic, whichever is slower, and the hand-offs overlap nothing.
+// arithmetic, whichever is slower, and the link's traffic overlaps nothing.
 double step_seconds_at(const DieSpeeds& speeds, const Program& program,
                        std::span<const Span> spans);
 

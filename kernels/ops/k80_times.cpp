@@ -16,6 +16,8 @@ constexpr double kKernelS = 13e-6;      // Any other kernel.
 constexpr double kChoiceS = 16e-6;      // Of a generated row's experts.
 constexpr double kMixtureRowS = 20e-6;  // For each of several rows, in their experts' chain.
 constexpr double kCombineS = 25e-6;     // Of attention's splits, where heads share their keys.
+constexpr double kSumS = 7e-6;          // Of a sum over ranks, beyond a gathering.
+constexpr double kNewChainS = 8e-6;     // For the product after an exchange.
 constexpr double kSampleSPerToken = 0.17e-9;
 
 // The loop that multiplies weights without expanding them, in instructions for each weight.
@@ -29,6 +31,11 @@ constexpr double kDecodeAttentionFlopsPerS = 1.7e12;
 constexpr std::array kPrefillAttentionFlopsPerS{2.0e12, 1.7e12};
 constexpr double kPrefillDeltaFlopsPerS = 1.05e12;
 constexpr double kRunDeltaFlopsPerS = 0.8e12;
+
+Links shared_by(const Rank& rank, Links links) {
+  links.sharers = std::max(links.sharers, rank.link_sharers);
+  return links;
+}
 
 double read_seconds(double bytes) {
   return bytes / kSpeeds.memory_bytes_per_s;
@@ -111,6 +118,12 @@ class SecondsOf {
 
   double operator()(const Join& /*join*/) const { return passes_over_rows(4); }
 
+  // Without its traffic.
+  double operator()(const Exchange& exchange) const {
+    if (exchange.kind == ExchangeKind::kTake) return kKernelS;
+    return kGatherS + (exchange.kind == ExchangeKind::kSum ? kSumS : 0) + kNewChainS;
+  }
+
   double operator()(const Experts& experts) const {
     const double choices = static_cast<double>(rows_) * experts.used;
     const double touched = experts_touched(program_, experts, rows_);
@@ -118,6 +131,7 @@ class SecondsOf {
     const double batches = std::max(touched, (choices + 1.5 * touched) / kExpertBatchRows);
     double seconds = 0;
     for (const TensorId id : {experts.gate, experts.up, experts.down}) {
+      if (id == kNone) continue;
       const Tensor& matrix = program_.tensors[id];
       seconds += is_decode_ ? choices * loop_seconds(matrix, 1)
                             : batches * loop_seconds(matrix, kExpertBatchRows);
@@ -131,7 +145,8 @@ class SecondsOf {
     if (outputs_ == 0) return 0;
     const Tensor& matrix = program_.tensors[predict.weight];
     return (is_decode_ ? decode_product(matrix, rows_) : outputs_ * decode_product(matrix, 1)) +
-           2 * kKernelS + kSampleSPerToken * matrix.rows;
+           (program_.rank.count > 1 ? 4 + predict.tells_all_ranks : 2) * kKernelS +
+           kSampleSPerToken * vocabulary_of(program_, predict);
   }
 
  private:
@@ -180,17 +195,19 @@ PromptTile fastest_tile(std::uint32_t rows, std::uint32_t row_blocks,
 }
 
 double operation_seconds(const Program& program, const Operation& operation, RowKind kind,
-                         std::span<const Span> spans) {
+                         std::span<const Span> spans, const Links& links) {
   if (spans.empty()) return 0;
   return std::visit(SecondsOf(program, kind, spans, operation_work(program, operation, spans)),
-                    operation);
+                    operation) +
+         operation_traffic(program, operation, spans).seconds(shared_by(program.rank, links));
 }
 
-double step_seconds(const Program& program, RowKind kind, std::span<const Span> spans) {
-  double seconds =
-      kStepS + static_cast<double>(hand_off_bytes(program, spans)) / kSpeeds.link_bytes_per_s;
+double step_seconds(const Program& program, RowKind kind, std::span<const Span> spans,
+                    const Links& links) {
+  double seconds = kStepS + static_cast<double>(hand_off_bytes(program, spans)) *
+                                shared_by(program.rank, links).sharers / links.bytes_per_s;
   for (const Operation& operation : program.operations) {
-    seconds += operation_seconds(program, operation, kind, spans);
+    seconds += operation_seconds(program, operation, kind, spans, links);
   }
   return seconds;
 }
@@ -201,11 +218,13 @@ double dismissed_seconds(const Program& program) {
 }
 
 double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Span> spans,
-                        std::uint32_t passes) {
+                        std::uint32_t passes, const Links& links) {
   std::array<Span, kMaxSpans> last_rows{};
   for (std::size_t i = 0; i < spans.size(); ++i) {
-    last_rows.at(i) = {
-        .row_count = 1, .position = spans[i].position + spans[i].row_count, .output_count = 1};
+    last_rows.at(i) = {.row_count = 1,
+                       .position = spans[i].position + spans[i].row_count,
+                       .output_count = 1,
+                       .sampling = spans[i].sampling};
   }
   const std::size_t followed = following_operations(drafter);
   double seconds = 2 * kKernelS * (1 + passes);
@@ -215,10 +234,10 @@ double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Sp
     if (i + 1 == followed && std::holds_alternative<Attention>(operation)) {
       seconds += kKernelS;
     } else if (i < followed) {
-      seconds += operation_seconds(drafter, operation, kind, spans);
+      seconds += operation_seconds(drafter, operation, kind, spans, links);
     }
     seconds += passes * operation_seconds(drafter, operation, RowKind::kDecode,
-                                          std::span(last_rows).first(spans.size()));
+                                          std::span(last_rows).first(spans.size()), links);
   }
   return seconds;
 }

@@ -17,7 +17,10 @@ namespace diemux::kernels::k80 {
 inline constexpr std::uint32_t kMultiprocessors = 13;
 // The most that any kernel reaches.
 inline constexpr DieSpeeds kSpeeds{
-    .memory_bytes_per_s = 157e9, .flops_per_s = 2.95e12, .link_bytes_per_s = 0.4e9};
+    .memory_bytes_per_s = 157e9, .flops_per_s = 2.95e12, .link_bytes_per_s = Links{}.bytes_per_s};
+
+// The kernel of a gathering, with its gap, if the link took no time.
+inline constexpr double kGatherS = 15e-6;
 
 // A block of a prompt's product takes this many weight rows, and one of these tiles of prompt rows.
 inline constexpr std::uint32_t kPromptBlockRows = 128;
@@ -34,15 +37,17 @@ inline constexpr std::uint32_t kExpertBatchRows = 4;
 PromptTile fastest_tile(std::uint32_t rows, std::uint32_t row_blocks,
                         std::uint32_t multiprocessors);
 
-// Of a span, only the counts and the position matter here.
+// Of a span, only the counts, the position and the sampling matter here. Where a stage has ranks,
+// its last one sets the pace.
 double operation_seconds(const Program& program, const Operation& operation, RowKind kind,
-                         std::span<const Span> spans);
+                         std::span<const Span> spans, const Links& links = {});
 // With the start and the end of the step, and its hand-offs.
-double step_seconds(const Program& program, RowKind kind, std::span<const Span> spans);
+double step_seconds(const Program& program, RowKind kind, std::span<const Span> spans,
+                    const Links& links = {});
 // Of a step on standby that is dismissed: its kernels start, and find nothing to do.
 double dismissed_seconds(const Program& program);
 // What a drafter adds to the last stage's step: following its spans, and `passes` guesses for each.
 double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Span> spans,
-                        std::uint32_t passes);
+                        std::uint32_t passes, const Links& links = {});
 
 }  // namespace diemux::kernels::k80

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <initializer_list>
 #include <stdexcept>
@@ -10,6 +11,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "kernels/ops/order.h"
 #include "kernels/ops/step.h"
 
 namespace diemux::kernels {
@@ -26,7 +28,7 @@ constexpr std::uint32_t kMaxStepRows = 1 << 16;
 constexpr std::uint32_t kFormatTag = 0x31505844;  // "DXP1"
 
 constexpr std::array<std::string_view, std::variant_size_v<Operation>> kOperationNames{
-    "Embed", "Project", "Attention", "DeltaNet", "Experts", "Predict", "Join"};
+    "Embed", "Project", "Attention", "DeltaNet", "Experts", "Predict", "Join", "Exchange"};
 
 bool within(std::uint64_t value, std::uint64_t lowest, std::uint64_t highest) {
   return value >= lowest && value <= highest;
@@ -48,7 +50,9 @@ class Validator {
       const Operation& operation = program_.operations[i];
       subject_ = fmt::format("{}operation {} ({})", trunk_ == kNone ? "" : "the drafter's ", i,
                              kOperationNames[operation.index()]);
-      require(std::holds_alternative<Embed>(operation) == (i == 0 && program_.stage == 0),
+      const bool embeds = std::holds_alternative<Embed>(operation);
+      // A rank may have no share of the table.
+      require(embeds == (i == 0 && program_.stage == 0) || (!embeds && !program_.rank.is_last()),
               "the first stage starts with Embed, and there is no other");
       require(std::holds_alternative<Predict>(operation) ==
                   (i + 1 == count && program_.stage + 1 == program_.stage_count),
@@ -65,8 +69,13 @@ class Validator {
 
   void check_frame() const {
     const Capacity& capacity = program_.capacity;
-    require(program_.stage < program_.stage_count && program_.stage_count <= kMaxStages,
-            "no such stage");
+    const Rank& rank = program_.rank;
+    require(std::has_single_bit(rank.count) && rank.count <= kMaxRanks && rank.index < rank.count &&
+                rank.has_peer <= (rank.count > 1 ? 1 : 0),
+            "no such rank");
+    require(
+        program_.stage < program_.stage_count && program_.stage_count <= kMaxStages / rank.count,
+        "no such stage");
     require(capacity.kv_type <= KvType::kQ8_0, "unknown KV type");
     require(capacity.kv_pages <= kMaxPoolEntries && capacity.states <= kMaxPoolEntries,
             "a pool is too large");
@@ -91,11 +100,10 @@ class Validator {
             "it needs a residual of its own");
     const Program drafter = drafter_of(program_);
     Validator(drafter, program_.drafter.residual).run();
-    const auto has_vocabulary = [&](TensorId id) {
-      return program_.tensors[id].rows == program_.tensors[head->weight].rows;
-    };
-    require(has_vocabulary(std::get<Embed>(drafter.operations.front()).table) &&
-                has_vocabulary(std::get<Predict>(drafter.operations.back()).weight),
+    const std::uint32_t vocabulary = vocabulary_of(program_, *head);
+    const auto* embed = std::get_if<Embed>(&drafter.operations.front());
+    require((embed == nullptr || program_.tensors[embed->table].rows == vocabulary) &&
+                vocabulary_of(drafter, std::get<Predict>(drafter.operations.back())) == vocabulary,
             "its vocabulary is not the model's");
   }
 
@@ -164,7 +172,10 @@ class Validator {
       buffer(one.output, matrix(one.weight, width(project.input)));
       optional_vector(one.bias, width(one.output));
       if (one.sigmoid_scale != kNone) buffer(one.sigmoid_scale, 1);
-      require(one.combine <= Combine::kGate, "unknown way to combine");
+      require(one.combine <= Combine::kSlice, "unknown way to combine");
+      require(one.combine != Combine::kSlice || (project.count == 1 && project.norm == kNone &&
+                                                 one.bias == kNone && one.sigmoid_scale == kNone),
+              "a slice is a bare product");
       for (std::uint32_t j = 0; j < project.count; ++j) {
         const Projection& other = project.projections[j];
         apart(one.output, {project.input, other.sigmoid_scale});
@@ -220,16 +231,55 @@ class Validator {
   void check(const Experts& op) const {
     const std::uint32_t experts = width(op.scores);
     require(within(op.used, 1, std::min(experts, kMaxExpertsUsed)), "`used` is out of range");
-    apart(kResidual, {op.scores});
-    vector(op.norm, width(kResidual));
-    const std::uint32_t hidden = matrix(op.gate, width(kResidual), experts);
-    require(matrix(op.up, width(kResidual), experts) == hidden, "gate and up differ in shape");
-    buffer(kResidual, matrix(op.down, hidden, experts));
+    require((op.hidden == kNone ? 2 : 1) == (op.gate != kNone) + (op.down != kNone),
+            "it is neither whole nor a half");
+    apart(op.output, {op.scores, op.hidden});
+    apart(op.scores, {op.hidden});
+    std::uint32_t hidden = 0;
+    if (op.gate != kNone) {
+      vector(op.norm, width(kResidual));
+      hidden = matrix(op.gate, width(kResidual), experts);
+      require(matrix(op.up, width(kResidual), experts) == hidden, "gate and up differ in shape");
+    } else {
+      hidden = width(op.hidden) / op.used;
+    }
+    if (op.hidden != kNone) buffer(op.hidden, op.used * hidden);
+    if (op.down != kNone) buffer(op.output, matrix(op.down, hidden, experts));
+  }
+
+  // Gives this rank's.
+  std::uint32_t share(const Shares& shares) const {
+    const Rank& rank = program_.rank;
+    const std::span starts(shares.starts, rank.count + 1);
+    require(rank.count > 1 && starts.front() == 0 && std::ranges::is_sorted(starts) &&
+                within(starts.back(), 1, kMaxDimension) && within(shares.repeats, 1, kMaxHeads),
+            "bad shares");
+    return shares.repeats * (starts[rank.index + 1] - starts[rank.index]);
+  }
+
+  void check(const Exchange& op) const {
+    require(op.kind <= ExchangeKind::kSum, "unknown kind");
+    const std::uint32_t own = share(op.shares);
+    buffer(op.whole, op.shares.repeats * op.shares.starts[program_.rank.count]);
+    require(own == (op.part == kNone ? 0 : width(op.part)), "the part is not the rank's share");
+    require(op.kind != ExchangeKind::kTake || (own > 0 && op.shares.repeats == 1),
+            "there is no one run to take");
+    apart(op.whole, {op.part});
+    const std::uint32_t terms = op.kind == ExchangeKind::kSum ? kSlices / program_.rank.count : 0;
+    for (std::uint32_t i = 0; i < kMaxTerms; ++i) {
+      require((op.terms[i] != kNone) == (i < terms), "the wrong number of terms");
+      if (i >= terms) continue;
+      buffer(op.terms[i], width(op.whole));
+      apart(op.terms[i], {op.whole, op.part});
+    }
   }
 
   void check(const Predict& predict) const {
     vector(predict.norm, width(kResidual));
-    matrix(predict.weight, width(kResidual));
+    const std::uint32_t rows = matrix(predict.weight, width(kResidual));
+    require(
+        program_.rank.count == 1 || (share(predict.shares) == rows && predict.shares.repeats == 1),
+        "the head is not the rank's share");
   }
 
   void check(const Join& join) const {
@@ -291,6 +341,7 @@ struct Header {
   std::uint32_t tag;
   std::uint32_t stage;
   std::uint32_t stage_count;
+  Rank rank;
   Capacity capacity;
   std::uint32_t tensors;
   std::uint32_t buffers;
@@ -312,8 +363,14 @@ std::uint32_t most_journal_rows(const DeltaNet& net) {
   return state / (channels + 2 * net.value_heads);
 }
 
+std::uint32_t vocabulary_of(const Program& program, const Predict& predict) {
+  return program.rank.count > 1 ? predict.shares.starts[program.rank.count]
+                                : program.tensors[predict.weight].rows;
+}
+
 Program drafter_of(const Program& program) {
-  Program drafter{.capacity = program.capacity,
+  Program drafter{.rank = program.rank,
+                  .capacity = program.capacity,
                   .tensors = program.tensors,
                   .buffer_widths = program.buffer_widths,
                   .operations = program.drafter.operations};
@@ -328,12 +385,17 @@ bool looks_ahead(const Program& drafter) {
 }
 
 std::size_t following_operations(const Program& drafter) {
-  const auto last = std::find_if(drafter.operations.rbegin(), drafter.operations.rend(),
-                                 [](const Operation& operation) {
-                                   return std::holds_alternative<Attention>(operation) ||
-                                          std::holds_alternative<DeltaNet>(operation);
-                                 });
-  return drafter.operations.rend() - last;
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < drafter.operations.size(); ++i) {
+    const Operation& operation = drafter.operations[i];
+    const auto* exchange = std::get_if<Exchange>(&operation);
+    if (exchange != nullptr && exchange->follows_state != 0) count = i;
+    if (std::holds_alternative<Attention>(operation) ||
+        std::holds_alternative<DeltaNet>(operation)) {
+      count = i + 1;
+    }
+  }
+  return count;
 }
 
 std::vector<std::byte> serialize(const Program& program) {
@@ -342,6 +404,7 @@ std::vector<std::byte> serialize(const Program& program) {
          Header{.tag = kFormatTag,
                 .stage = program.stage,
                 .stage_count = program.stage_count,
+                .rank = program.rank,
                 .capacity = program.capacity,
                 .tensors = static_cast<std::uint32_t>(program.tensors.size()),
                 .buffers = static_cast<std::uint32_t>(program.buffer_widths.size()),
@@ -363,8 +426,10 @@ Program deserialize(std::span<const std::byte> bytes) {
   RecordReader reader(bytes);
   const auto header = reader.take<Header>();
   if (header.tag != kFormatTag) throw std::invalid_argument("bad program: unknown format");
-  Program program{
-      .stage = header.stage, .stage_count = header.stage_count, .capacity = header.capacity};
+  Program program{.stage = header.stage,
+                  .stage_count = header.stage_count,
+                  .rank = header.rank,
+                  .capacity = header.capacity};
   for (std::uint32_t i = 0; i < header.tensors; ++i) {
     program.tensors.push_back(reader.take<Tensor>());
   }

@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/ops/exchange.h"
 #include "kernels/quant/type.h"
 
 namespace diemux::kernels {
@@ -53,6 +54,9 @@ enum class Combine : std::uint32_t {
   kStore,  // buffer = y
   kAdd,    // buffer += y
   kGate,   // buffer = silu(buffer) * y
+  // buffer = y, summed as one of order.h's slices of a wider matrix. It is alone in its operation,
+  // without a norm, a bias or a scale.
+  kSlice,
 };
 
 struct Projection {
@@ -124,6 +128,9 @@ struct DeltaNet {
 // With h = N(residual, norm): residual += sum of p * down * (silu(gate * h) * (up * h)) over the
 // `used` experts with the highest scores (the lower index wins a tie), p being the softmax of
 // those scores alone.
+//
+// A rank runs it in two halves, and `hidden` then holds silu(gate * h) * (up * h) for each choice.
+// The first has no `down`. The second has nothing else, and adds to `output`.
 struct Experts {
   BufferId scores = kNone;
   TensorId norm = kNone;
@@ -132,6 +139,8 @@ struct Experts {
   TensorId gate = kNone;
   TensorId up = kNone;
   TensorId down = kNone;
+  BufferId hidden = kNone;
+  BufferId output = kResidual;
 };
 
 // For each row whose output is wanted: logits = weight * N(residual, norm), then a token is drawn
@@ -140,6 +149,9 @@ struct Predict {
   TensorId norm = kNone;
   float epsilon = 0;
   TensorId weight = kNone;
+  // With ranks, `weight` is one's share of the vocabulary, and the last draws.
+  Shares shares{};
+  std::uint32_t tells_all_ranks = 0;  // What it drew, for a drafter.
 };
 
 // The input of an MTP head: output = N(embedding, embedding_norm), then N(h, hidden_norm).
@@ -156,7 +168,24 @@ struct Join {
   float epsilon = 0;
 };
 
-using Operation = std::variant<Embed, Project, Attention, DeltaNet, Experts, Predict, Join>;
+enum class ExchangeKind : std::uint32_t {
+  kTake,    // part = this rank's share of whole. No other rank takes part.
+  kGather,  // whole = every rank's part
+  kSum,     // whole += every rank's terms, which are order.h's slices; part = its share of that
+};
+
+// All ranks of a stage have the same exchanges, apart from kTake.
+struct Exchange {
+  ExchangeKind kind = ExchangeKind::kGather;
+  Shares shares{};
+  BufferId part = kNone;  // Stays so if the rank has no share.
+  BufferId whole = kNone;
+  std::array<BufferId, kMaxTerms> terms{kNone, kNone, kNone, kNone};
+  std::uint32_t follows_state = 0;  // On some rank, it directly follows Attention or DeltaNet.
+};
+
+using Operation =
+    std::variant<Embed, Project, Attention, DeltaNet, Experts, Predict, Join, Exchange>;
 
 // Q8_0 keeps 32 values as round(x / d), halves away from zero, with d = max|x| / 127 in F16.
 enum class KvType : std::uint32_t { kF16, kF32, kQ8_0 };
@@ -183,11 +212,24 @@ struct Drafter {
   std::vector<Operation> operations;  // Empty if there is no drafter.
 };
 
+// One of the dies that share a stage: see ranks.h.
+struct Rank {
+  std::uint32_t index = 0;
+  std::uint32_t count = 1;
+  std::uint32_t has_peer = 0;
+  std::uint32_t link_sharers = 1;  // The most of the stage's ranks on one card. Only for costs.
+  // How long it waits for another in an exchange, by RowKind.
+  std::array<std::uint32_t, 2> patience_ms{30'000, 30'000};
+
+  bool is_last() const { return index + 1 == count; }
+};
+
 // Stage 0 starts with Embed; a later stage receives the residual from the one before. The last
 // stage ends with Predict; an earlier one hands the residual on.
 struct Program {
   std::uint32_t stage = 0;
   std::uint32_t stage_count = 1;
+  Rank rank;
   Capacity capacity;
   std::vector<Tensor> tensors;
   std::vector<std::uint32_t> buffer_widths;  // F32 values per row.
@@ -195,13 +237,18 @@ struct Program {
   Drafter drafter;
 
   bool has_drafter() const { return !drafter.operations.empty(); }
+  // Among all of the model's dies.
+  std::uint32_t die() const { return first_die() + rank.index; }
+  std::uint32_t first_die() const { return stage * rank.count; }
 };
+
+std::uint32_t vocabulary_of(const Program& program, const Predict& predict);
 
 // The drafter as a whole program of its own. It needs one.
 Program drafter_of(const Program& program);
 // These two take such a program.
 bool looks_ahead(const Program& drafter);
-// Following needs only the operations up to the last one that keeps anything.
+// Following needs only the operations up to the last one that keeps anything, on any rank.
 std::size_t following_operations(const Program& drafter);
 
 // The memory that a backend allocates for a program.

@@ -16,6 +16,10 @@ constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
+std::uint64_t postbox_bytes(std::uint32_t stage_count, std::uint32_t ranks) {
+  return ranks > 1 ? 2 * sizeof(Postbox) * stage_count * ranks : 0;
+}
+
 void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(fmt::format("bad step: {}", what));
 }
@@ -118,12 +122,32 @@ RingLayout ring_layout(const RingShape& shape) {
 }
 
 std::uint64_t ring_bytes(const RingLayout& layout) {
-  static_assert(kMaxStages * sizeof(StandbyWords) <= kMemoryPageBytes);
+  static_assert((kMaxStages + 1) * sizeof(StandbyWords) <= kMemoryPageBytes);
   return layout.mailbox_bytes * layout.depth + kMemoryPageBytes;
 }
 
-StandbyWords& standby_words(std::byte* ring, const RingLayout& layout, std::uint32_t stage) {
-  return reinterpret_cast<StandbyWords*>(ring + layout.mailbox_bytes * layout.depth)[stage];
+std::uint64_t ring_bytes(const RingShape& shape) {
+  return ring_bytes(ring_layout(shape)) + postbox_bytes(shape.stage_count, shape.ranks);
+}
+
+std::uint64_t ring_bytes(const RingLayout& layout, const Program& program) {
+  return ring_bytes(layout) + postbox_bytes(program.stage_count, program.rank.count);
+}
+
+std::uint32_t& void_until(std::byte* ring, const RingLayout& layout) {
+  return reinterpret_cast<std::uint32_t&>(standby_words(ring, layout, kMaxStages));
+}
+
+Postboxes postboxes(std::byte* ring, const RingLayout& layout, const Program& program) {
+  if (program.rank.count == 1) return {};
+  Postbox* outboxes =
+      reinterpret_cast<Postbox*>(ring + ring_bytes(layout)) + std::size_t{2} * program.first_die();
+  Postbox* inboxes = outboxes + program.rank.count;
+  return {outboxes, inboxes + program.rank.index, inboxes + (program.rank.index ^ 1)};
+}
+
+StandbyWords& standby_words(std::byte* ring, const RingLayout& layout, std::uint32_t die) {
+  return reinterpret_cast<StandbyWords*>(ring + layout.mailbox_bytes * layout.depth)[die];
 }
 
 std::uint32_t checksum(std::uint32_t key, const void* words, std::size_t count,
@@ -225,7 +249,7 @@ void StepWriter::write_filters(std::byte* mailbox, const SpanInput& input, std::
 }
 
 StepReader::StepReader(std::span<const std::byte> ring, const RingShape& shape)
-    : ring_(ring), last_stage_(shape.stage_count - 1), layout_(ring_layout(shape)) {
+    : ring_(ring), last_die_(shape.die_count() - 1), layout_(ring_layout(shape)) {
   require(ring.size() >= ring_bytes(layout_), "the ring is smaller than its layout");
 }
 
@@ -243,8 +267,8 @@ std::uint32_t StepReader::newest_step() const {
   return newest;
 }
 
-std::optional<StepStatus> StepReader::status(std::uint32_t number, std::uint32_t stage) const {
-  const auto& mark = reinterpret_cast<const StageMark*>(mailbox(number) + layout_.marks)[stage];
+std::optional<StepStatus> StepReader::status(std::uint32_t number, std::uint32_t die) const {
+  const auto& mark = reinterpret_cast<const StageMark*>(mailbox(number) + layout_.marks)[die];
   if (__atomic_load_n(&mark.number, __ATOMIC_ACQUIRE) != number) return std::nullopt;
   return mark.status;
 }
@@ -254,8 +278,8 @@ std::optional<std::span<const Prediction>> StepReader::predictions(std::uint32_t
   const std::uint32_t count = prediction_count(control(number));
   if (count > (layout_.adjustments - layout_.predictions) / sizeof(Prediction)) return std::nullopt;
   const std::span found(reinterpret_cast<const Prediction*>(base + layout_.predictions), count);
-  const auto& mark = reinterpret_cast<const StageMark*>(base + layout_.marks)[last_stage_];
-  if (checksum(hand_off_key(number, last_stage_), found.data(), found.size_bytes() / 4) !=
+  const auto& mark = reinterpret_cast<const StageMark*>(base + layout_.marks)[last_die_];
+  if (checksum(hand_off_key(number, last_die_), found.data(), found.size_bytes() / 4) !=
       mark.checksum) {
     return std::nullopt;
   }
@@ -267,12 +291,19 @@ std::span<const float> StepReader::logits(std::uint32_t number, std::uint32_t ou
   return {rows + std::size_t{output} * layout_.vocabulary, layout_.vocabulary};
 }
 
-void StandbyBoard::set_permit(std::uint32_t stage, Permit permit) const {
-  std::atomic_ref(words_[stage].permit) = permit;
+void StandbyBoard::set_permit(std::uint32_t die, Permit permit) const {
+  std::atomic_ref(words_[die].permit) = permit;
 }
 
-std::uint32_t StandbyBoard::ended_order(std::uint32_t stage) const {
-  return std::atomic_ref(words_[stage].ended_order);
+std::uint32_t StandbyBoard::ended_order(std::uint32_t die) const {
+  return std::atomic_ref(words_[die].ended_order);
+}
+
+void call_off_steps(std::span<std::byte> ring, const RingShape& shape) {
+  std::atomic_ref(void_until(ring.data(), ring_layout(shape))) =
+      StepReader(ring, shape).newest_step();
+  const StandbyBoard board(ring, shape);
+  for (std::uint32_t die = 0; die < shape.die_count(); ++die) board.set_permit(die, {});
 }
 
 }  // namespace diemux::kernels

@@ -21,12 +21,21 @@ struct RingShape {
   std::uint32_t vocabulary = 0;
   std::uint32_t depth = 1;  // The most steps in flight.
   bool has_logits = false;
+  std::uint32_t ranks = 1;  // Of each stage.
+
+  std::uint32_t die_count() const { return stage_count * ranks; }
 };
 
 RingLayout ring_layout(const RingShape& shape);
-// A whole number of memory pages.
+// A whole number of memory pages. Ranks need postboxes too, which only the last two count.
 std::uint64_t ring_bytes(const RingLayout& layout);
-StandbyWords& standby_words(std::byte* ring, const RingLayout& layout, std::uint32_t stage);
+std::uint64_t ring_bytes(const RingShape& shape);
+std::uint64_t ring_bytes(const RingLayout& layout, const Program& program);
+StandbyWords& standby_words(std::byte* ring, const RingLayout& layout, std::uint32_t die);
+// No rank waits for another in the steps up to this number.
+std::uint32_t& void_until(std::byte* ring, const RingLayout& layout);
+// The inboxes are for dies that have no VRAM in which to keep one.
+Postboxes postboxes(std::byte* ring, const RingLayout& layout, const Program& program);
 
 // The most bytes that a control block and its lists take.
 std::uint32_t max_control_bytes(const Capacity& capacity);
@@ -103,8 +112,8 @@ class StepReader {
   // The highest number that any mailbox holds.
   std::uint32_t newest_step() const;
 
-  // Nothing while `stage` has not finished step `number`.
-  std::optional<StepStatus> status(std::uint32_t number, std::uint32_t stage) const;
+  // Nothing while `die` has not finished step `number`.
+  std::optional<StepStatus> status(std::uint32_t number, std::uint32_t die) const;
 
   // Of a step that the last stage has finished: the model's, then the drafter's, pass by pass.
   // Nothing if they fail their checksum.
@@ -115,7 +124,7 @@ class StepReader {
   const std::byte* mailbox(std::uint32_t number) const;
 
   std::span<const std::byte> ring_;
-  std::uint32_t last_stage_;
+  std::uint32_t last_die_;
   RingLayout layout_;
 };
 
@@ -126,11 +135,14 @@ class StandbyBoard {
       : words_(&standby_words(ring.data(), ring_layout(shape), 0)) {}
 
   // After the control blocks that it permits.
-  void set_permit(std::uint32_t stage, Permit permit) const;
-  std::uint32_t ended_order(std::uint32_t stage) const;
+  void set_permit(std::uint32_t die, Permit permit) const;
+  std::uint32_t ended_order(std::uint32_t die) const;
 
  private:
   StandbyWords* words_;
 };
+
+// Ends every wait for a step, or for a rank within one of the steps written so far.
+void call_off_steps(std::span<std::byte> ring, const RingShape& shape);
 
 }  // namespace diemux::kernels

@@ -28,7 +28,7 @@ struct alignas(8) Permit {
   std::uint32_t last_step = 0;
 };
 
-// One for each stage, after the ring's mailboxes.
+// One for each die, after the ring's mailboxes.
 struct StandbyWords {
   alignas(64) Permit permit;              // From the host.
   alignas(64) std::uint32_t ended_order;  // From the die, after the marks of that order's steps.

@@ -3,6 +3,8 @@
 // A step as it lies in the host memory that the server and all dies of a model share.
 //
 // Steps are numbered from 1 and pass through the stages in order. Step n uses mailbox n % depth.
+// A stage is one die, or several ranks that run it together: see exchange.h. Dies are numbered
+// through the stages, and only a stage's last one writes a residual or predictions.
 // Each die counts the steps that it has run, so that launching one takes no argument. It reads the
 // control block and the residual, checks both, computes, overwrites the residual (or writes the
 // predictions), and writes its mark last.
@@ -14,7 +16,7 @@
 
 namespace diemux::kernels {
 
-inline constexpr std::uint32_t kMaxStages = 16;
+inline constexpr std::uint32_t kMaxStages = 16;  // And the most dies.
 inline constexpr std::uint32_t kMaxSpans = 8;
 inline constexpr std::uint32_t kMaxDecodeRows = 8;
 // The most tokens that a drafter guesses in one step, for all spans together.
@@ -115,6 +117,9 @@ enum class StepStatus : std::uint32_t {
   kBadHandOff,      // The residual was stale or damaged.
   kUpstreamFailed,  // The stage before reported a failure.
   kDismissed,       // Never in a mark: there was no step to run. See standby.h.
+  kBadExchange,     // What another rank sent was damaged.
+  kRankFailed,      // Another rank reported a failure, or the host called the step off.
+  kRankSilent,      // Another rank sent nothing in time.
 };
 
 struct alignas(64) StageMark {
@@ -126,7 +131,7 @@ struct alignas(64) StageMark {
 // Byte offsets in the ring. The control block starts each mailbox.
 struct RingLayout {
   std::uint64_t mailbox_bytes;
-  std::uint64_t marks;     // StageMark[kMaxStages]
+  std::uint64_t marks;     // StageMark[kMaxStages], one for each die
   std::uint64_t residual;  // float[step_rows][width]; no room with one stage
   std::uint64_t
       predictions;  // Prediction[step_outputs + kMaxDrafts]: the model's, then the drafter's

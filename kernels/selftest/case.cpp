@@ -24,6 +24,9 @@ Case weight_case(const QuantInfo& info) {
   b.project(rider.output, {b.matrix(QuantType::kF32, 64, width), kResidual, Combine::kAdd});
   b.project(gate.output, {b.matrix(info.type, hidden, width), kResidual, Combine::kAdd,
                           b.vector(width, {0, 0.3F}), scale.output});
+  const Projection slice{b.matrix(info.type, hidden, 160), b.buffer(160), Combine::kSlice};
+  b.project(gate.output, slice);
+  b.project(slice.output, {b.matrix(QuantType::kF32, 160, width), kResidual, Combine::kAdd});
   b.mixture(3, 2, width, {info.type, info.type, info.type});
   return with_scripts(fmt::format("weights_{}", info.name), {b.predict(info.type)}, 70);
 }
@@ -102,6 +105,21 @@ Case slices_case() {
   return with_scripts("slices", {b.predict()}, 70);
 }
 
+// Two slices of a product in one launch, one of them too long to be staged at once.
+Case own_slices_case() {
+  Builder b(64);
+  b.embed();
+  const std::vector hidden{b.into(2848, QuantType::kQ8_0), b.into(256, QuantType::kQ8_0)};
+  b.project_normed(hidden);
+  const std::array terms{b.buffer(96), b.buffer(96)};
+  b.project(hidden[0].output, {b.matrix(QuantType::kQ4_0, 2848, 96), terms[0], Combine::kSlice});
+  b.project(hidden[1].output, {b.matrix(QuantType::kQ4_0, 256, 96), terms[1], Combine::kSlice});
+  for (const BufferId term : terms) {
+    b.project(term, {b.matrix(QuantType::kF32, 96, 64), kResidual, Combine::kAdd});
+  }
+  return with_scripts("own_slices", {b.predict()}, 5);
+}
+
 Case sampling_case() {
   constexpr std::uint32_t kTokens = 9001;
   Builder b(32);
@@ -172,8 +190,8 @@ Case draft_model_case() {
 }
 
 std::vector<Case> make_cases() {
-  std::vector<Case> cases{hand_off_case(), sampling_case(), long_rows_case(),  long_chain_case(),
-                          slices_case(),   mtp_case(),      draft_model_case()};
+  std::vector<Case> cases{hand_off_case(), sampling_case(), long_rows_case(),   long_chain_case(),
+                          slices_case(),   mtp_case(),      draft_model_case(), own_slices_case()};
   for (const QuantInfo& info : kQuantTypes) cases.push_back(weight_case(info));
   for (const auto& [type, name] : {std::pair{KvType::kF32, "F32"}, std::pair{KvType::kF16, "F16"},
                                    std::pair{KvType::kQ8_0, "Q8_0"}}) {

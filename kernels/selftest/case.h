@@ -12,7 +12,7 @@ namespace diemux::kernels::selftest {
 
 inline constexpr std::uint32_t kSequences = kMaxSpans;
 
-// The next rows of one sequence. Every row's logits are kept.
+// The next rows of one sequence.
 struct Advance {
   std::uint32_t sequence;
   std::uint32_t rows;
@@ -62,6 +62,7 @@ struct Case {
   std::vector<Draw> draws;  // One for each sequence, or none for greedy choice.
   // The most that a logit may differ from the CPU's, as a share of its row's largest.
   float tolerance = 2e-5F;
+  bool keeps_logits = true;  // Of every row.
 };
 
 const std::vector<Case>& all_cases();

@@ -11,14 +11,15 @@
 namespace diemux::kernels::selftest {
 namespace {
 
-RingShape ring_shape(const Case& played, const Script& script) {
+RingShape ring_shape(const Case& played, const Script& script, std::uint32_t ranks) {
   const Program& last = played.stages.back().program;
   return {.capacity = last.capacity,
           .stage_count = last.stage_count,
           .width = last.buffer_widths[kResidual],
           .vocabulary = last.tensors[std::get<Predict>(last.operations.back()).weight].rows,
           .depth = static_cast<std::uint32_t>(script.size()),
-          .has_logits = true};
+          .has_logits = true,
+          .ranks = ranks};
 }
 
 // Backwards and interleaved, so that a kernel that ignores the page list goes wrong.
@@ -84,7 +85,7 @@ class SpanLists {
                    .next_token = right_token(advance.rows),
                    .follows = follows,
                    .draft_passes = step.draft_passes};
-    span.sampling.wants_logits = 1;
+    span.sampling.wants_logits = played.keeps_logits ? 1 : 0;
     return span;
   }
 
@@ -108,16 +109,36 @@ void fill_tensor(const Tensor& tensor, const Fill& fill, std::uint64_t seed,
   }
 }
 
+std::uint64_t bytes_of(const Tensor& tensor) {
+  return row_bytes(tensor.type, tensor.columns) * tensor.rows * tensor.experts;
+}
+
+// In two pieces where there are the rows for it, as a large tensor would come.
+void upload(const Lease& lease, Die& die, TensorId id, const Tensor& tensor,
+            const std::byte* data) {
+  const std::uint32_t rows = tensor.rows * tensor.experts;
+  const std::uint32_t split = rows / 2 / kTileRows * kTileRows;
+  if (split > 0) die.queue_upload(lease, {id, 0, split, data});
+  die.queue_upload(
+      lease, {id, split, rows - split, data + split * row_bytes(tensor.type, tensor.columns)});
+  die.wait(lease);
+}
+
 }  // namespace
 
-Player::Player(const Case& played, const Script& script, std::span<std::byte> shared)
-    : case_(played), script_(script), shape_(ring_shape(played, script)) {
-  const std::uint64_t bytes = ring_bytes(ring_layout(shape_));
+Player::Player(const Case& played, const Script& script, std::span<std::byte> shared,
+               const Division& division)
+    : case_(played),
+      script_(script),
+      division_(division),
+      shape_(ring_shape(played, script, division.ranks)) {
+  const std::uint64_t bytes = ring_bytes(shape_);
   if (bytes + kMaxUploadBytes > shared.size()) {
     throw std::invalid_argument(fmt::format("{} needs more shared memory", played.name));
   }
   ring_ = shared.first(bytes);
-  staging_ = shared.subspan(bytes, kMaxUploadBytes);
+  staging_ =
+      shared.subspan(bytes, std::min(shared.size() - bytes, division.ranks * kMaxUploadBytes));
   std::fill(ring_.begin(), ring_.end(), std::byte{0xFF});
   write_steps();
 }
@@ -155,33 +176,53 @@ void Player::write_steps() {
   }
 }
 
-// In two pieces where there are the rows for it, as a large tensor would come.
-void Player::upload(const Lease& lease, Die& die, std::uint32_t stage, TensorId id) {
-  const Tensor& tensor = case_.stages[stage].program.tensors[id];
-  const std::uint32_t rows = tensor.rows * tensor.experts;
-  const std::uint64_t bytes_per_row = row_bytes(tensor.type, tensor.columns);
-  if (rows * bytes_per_row > staging_.size()) {
-    throw std::invalid_argument(fmt::format("{} has a tensor too large to stage", case_.name));
+void Player::fill(std::uint32_t stage, TensorId id, std::span<std::byte> bytes) const {
+  fill_tensor(case_.stages[stage].program.tensors[id], case_.stages[stage].fills[id],
+              1000 * stage + id, bytes);
+}
+
+void Player::fill_cut(std::uint32_t stage, const Tensor& own, const Cut& cut,
+                      std::byte* bytes) const {
+  const Tensor& source = case_.stages[stage].program.tensors[cut.source];
+  std::vector<std::byte> whole(bytes_of(source));
+  fill(stage, cut.source, whole);
+  for_each_piece(source, own, cut, {0, own.rows * own.experts}, [&](const Piece& piece) {
+    const std::uint64_t first = piece.first_row * row_bytes(source.type, source.columns);
+    bytes = std::copy_n(&whole[first + piece.first_byte], piece.bytes, bytes);
+  });
+}
+
+void Player::load(const Lease& lease, Die& die, std::uint32_t stage, std::uint32_t rank,
+                  const std::function<void(Program&)>& adjust) {
+  const Program& whole = case_.stages[stage].program;
+  RankProgram own = division_.ranks > 1 ? rank_of(whole, division_, rank) : RankProgram{whole};
+  if (adjust) adjust(own.program);
+  const std::size_t room = staging_.size() / division_.ranks / 256 * 256;
+  const std::span staging = staging_.subspan(rank * room, room);
+  die.load(lease, own.program, ring_.data(), ring_layout(shape_));
+  for (TensorId id = 0; id < std::ssize(own.program.tensors); ++id) {
+    const Tensor& tensor = own.program.tensors[id];
+    if (bytes_of(tensor) > room) {
+      throw std::invalid_argument(fmt::format("{} has a tensor too large to stage", case_.name));
+    }
+    if (own.cuts.empty()) fill(stage, id, staging.first(bytes_of(tensor)));
+    if (!own.cuts.empty()) fill_cut(stage, tensor, own.cuts[id], staging.data());
+    upload(lease, die, id, tensor, staging.data());
   }
-  fill_tensor(tensor, case_.stages[stage].fills[id], 1000 * stage + id,
-              staging_.first(rows * bytes_per_row));
-  const std::uint32_t split = rows / 2 / kTileRows * kTileRows;
-  if (split > 0) die.queue_upload(lease, {id, 0, split, staging_.data()});
-  die.queue_upload(lease, {id, split, rows - split, &staging_[split * bytes_per_row]});
-  die.wait(lease);
 }
 
 void Player::run_stage(const Lease& lease, Die& die, std::uint32_t index, Launching launching) {
-  const Program& program = case_.stages[index].program;
-  die.load(lease, program, ring_.data(), ring_layout(shape_));
-  for (std::size_t id = 0; id < program.tensors.size(); ++id) {
-    upload(lease, die, index, static_cast<TensorId>(id));
-  }
+  load(lease, die, index);
+  run_steps(lease, die, index, 0, launching);
+}
+
+void Player::run_steps(const Lease& lease, Die& die, std::uint32_t stage, std::uint32_t rank,
+                       Launching launching) {
   for (const StepForm& form : forms_) {
     if (launching == Launching::kProfiled) {
       die.profile_step(lease, form);
     } else if (launching == Launching::kOnStandby && form.kind == RowKind::kDecode) {
-      run_on_standby(lease, die, index, form);
+      run_on_standby(lease, die, stage * division_.ranks + rank, form);
     } else {
       die.queue_step(lease, form);
     }
@@ -189,18 +230,18 @@ void Player::run_stage(const Lease& lease, Die& die, std::uint32_t index, Launch
   die.wait(lease);
 }
 
-void Player::run_on_standby(const Lease& lease, Die& die, std::uint32_t stage,
+void Player::run_on_standby(const Lease& lease, Die& die, std::uint32_t place,
                             const StepForm& form) {
   const StandbyBoard board(ring_, shape_);
   const auto run_order = [&](std::uint32_t id, Permit permit, std::uint32_t patience_ms) {
-    board.set_permit(stage, permit);
+    board.set_permit(place, permit);
     die.queue_standby(lease, form, {id, 2, patience_ms});
     die.wait(lease);
-    if (board.ended_order(stage) != id) throw DieError(fmt::format("order {} did not end", id));
+    if (board.ended_order(place) != id) throw DieError(fmt::format("order {} did not end", id));
   };
   const std::uint32_t first = 2 * form.number;
   run_order(first, {first + 1, form.number}, kMaxStandbyPatienceMs);
-  if (StepReader(ring_, shape_).status(form.number, stage)) {
+  if (StepReader(ring_, shape_).status(form.number, place)) {
     throw DieError(fmt::format("step {} ran under another order's permit", form.number));
   }
   run_order(first + 1, {first + 1, form.number}, 1);
@@ -210,9 +251,10 @@ Outputs Player::outputs() const {
   const StepReader reader(ring_, shape_);
   Outputs all;
   for (std::uint32_t number = 1; number <= places_.size(); ++number) {
-    const auto predictions = reader.status(number, shape_.stage_count - 1) == StepStatus::kOk
-                                 ? reader.predictions(number)
-                                 : std::nullopt;
+    auto predictions = reader.predictions(number);
+    for (std::uint32_t die = 0; die < shape_.die_count(); ++die) {
+      if (reader.status(number, die) != StepStatus::kOk) predictions.reset();
+    }
     if (!predictions) throw DieError(fmt::format("step {} failed, or left no sound mark", number));
     for (std::uint32_t i = 0; i < predictions->size(); ++i) {
       const std::span<const float> logits = reader.logits(number, i);
@@ -221,6 +263,16 @@ Outputs Player::outputs() const {
     }
   }
   return all;
+}
+
+bool have_same_bits(const Outputs& a, const Outputs& b) {
+  const auto bytes_of = [](const auto& values) { return std::as_bytes(std::span(values)); };
+  return !a.empty() && std::ranges::equal(a, b, [&](const auto& one, const auto& other) {
+    return one.first == other.first &&
+           std::ranges::equal(bytes_of(one.second.logits), bytes_of(other.second.logits)) &&
+           std::ranges::equal(bytes_of(std::array{one.second.prediction}),
+                              bytes_of(std::array{other.second.prediction}));
+  });
 }
 
 Outputs play(const Lease& lease, Die& die, const Case& played, const Script& script,

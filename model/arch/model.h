@@ -5,11 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "kernels/ops/program.h"
+#include "kernels/ops/ranks.h"
 #include "model/gguf/file.h"
 
 namespace diemux::arch {
@@ -53,6 +54,9 @@ struct Source {
   std::uint32_t first_row = 0;
   std::uint32_t rows_in_file = 0;
   std::vector<float> values;  // Computed, if there is no `tensor`.
+  // For a rank: what the above describe, and its part of that.
+  kernels::Tensor whole;
+  std::optional<kernels::Cut> cut;
 };
 
 // One die's share of a model.
@@ -64,6 +68,8 @@ struct Stage {
   // The bytes of a kernels::Upload. `out` takes row_count * row_bytes(type, columns). Thread-safe.
   void read_rows(kernels::TensorId tensor, std::uint32_t first_row, std::uint32_t row_count,
                  std::span<std::byte> out) const;
+
+  Stage for_rank(const kernels::Division& division, std::uint32_t rank) &&;
 };
 
 // The cost of one of a program's operations.

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <stdexcept>
 
 #include "kernels/ops/costs.h"
@@ -18,6 +17,32 @@ std::vector<float> vector_values(const Source& source, std::size_t length) {
   return values;
 }
 
+void read_piece(const Source& source, const kernels::Tensor& tensor, const kernels::Piece& piece,
+                std::span<std::byte> out) {
+  if (tensor.use == kernels::TensorUse::kVector) {
+    const std::vector<float> values = vector_values(source, tensor.columns);
+    std::ranges::copy(std::as_bytes(std::span(values)).subspan(piece.first_byte, out.size()),
+                      out.begin());
+    return;
+  }
+  const std::uint64_t end = std::uint64_t{piece.first_row} + piece.row_count;
+  // A draft model's vocabulary may have less padding than the model's.
+  const std::uint64_t stored_end =
+      std::min<std::uint64_t>(end, std::uint64_t{source.rows_in_file} * tensor.experts);
+  if (stored_end < end) std::ranges::fill(out, std::byte{0});
+  const std::uint64_t stored_bytes = kernels::row_bytes(tensor.type, tensor.columns);
+  const std::uint64_t bytes_per_row = out.size() / piece.row_count;
+  for (std::uint64_t row = piece.first_row; row < stored_end;) {
+    const std::uint64_t in_expert = row % tensor.rows;
+    const std::uint64_t in_file =
+        row / tensor.rows * source.rows_in_file + source.first_row + in_expert;
+    const std::uint64_t count = std::min(stored_end - row, tensor.rows - in_expert);
+    source.file->read(*source.tensor, in_file * stored_bytes + piece.first_byte,
+                      out.subspan((row - piece.first_row) * bytes_per_row, count * bytes_per_row));
+    row += count;
+  }
+}
+
 }  // namespace
 
 void Stage::read_rows(kernels::TensorId id, std::uint32_t first_row, std::uint32_t row_count,
@@ -30,23 +55,28 @@ void Stage::read_rows(kernels::TensorId id, std::uint32_t first_row, std::uint32
       out.size() != row_count * bytes_per_row) {
     throw std::invalid_argument("no such rows of " + source.name);
   }
-  if (tensor.use == kernels::TensorUse::kVector) {
-    std::memcpy(out.data(), vector_values(source, tensor.columns).data(), out.size());
-    return;
+  if (!source.cut) return read_piece(source, tensor, {first_row, row_count, 0, out.size()}, out);
+  for_each_piece(source.whole, tensor, *source.cut, {first_row, row_count},
+                 [&](const kernels::Piece& piece) {
+                   read_piece(source, source.whole, piece, out.first(piece.bytes));
+                   out = out.subspan(piece.bytes);
+                 });
+}
+
+Stage Stage::for_rank(const kernels::Division& division, std::uint32_t rank) && {
+  if (division.ranks == 1) return std::move(*this);
+  kernels::RankProgram own = rank_of(program, division, rank);
+  Stage stage{std::move(own.program)};
+  for (std::size_t i = 0; i < own.origins.size(); ++i) {
+    const bool is_exchange = std::holds_alternative<kernels::Exchange>(stage.program.operations[i]);
+    stage.labels.push_back(is_exchange ? "exchange" : labels[own.origins[i]]);
   }
-  // A draft model's vocabulary may have less padding than the model's.
-  const std::uint64_t stored_end =
-      std::min<std::uint64_t>(end, std::uint64_t{source.rows_in_file} * tensor.experts);
-  if (stored_end < end) std::ranges::fill(out, std::byte{0});
-  for (std::uint64_t row = first_row; row < stored_end;) {
-    const std::uint64_t in_expert = row % tensor.rows;
-    const std::uint64_t in_file =
-        row / tensor.rows * source.rows_in_file + source.first_row + in_expert;
-    const std::uint64_t count = std::min(stored_end - row, tensor.rows - in_expert);
-    source.file->read(*source.tensor, in_file * bytes_per_row,
-                      out.subspan((row - first_row) * bytes_per_row, count * bytes_per_row));
-    row += count;
+  for (kernels::Cut& cut : own.cuts) {
+    Source& source = stage.sources.emplace_back(sources[cut.source]);
+    source.whole = program.tensors[cut.source];
+    source.cut = std::move(cut);
   }
+  return stage;
 }
 
 Cost cost_of(const kernels::Program& program, const kernels::Operation& operation) {

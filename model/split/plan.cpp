@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
-#include <numeric>
 
+#include "model/split/seating.h"
 #include "model/split/splitter.h"
 
 namespace diemux::split {
@@ -14,7 +13,6 @@ namespace {
 using kernels::Capacity;
 using kernels::kPageTokens;
 using kernels::pages_for;
-using Dies = std::vector<Candidate>;
 
 constexpr std::uint32_t kMaxPoolEntries = 65535;  // Their ids have 16 bits.
 constexpr std::uint32_t kMaxContext = kMaxPoolEntries * kPageTokens;
@@ -73,48 +71,9 @@ bool shrink_essentials(Pools& pools, bool context_is_free) {
   return true;
 }
 
-// Indices into `dies`, the roomiest first.
-std::vector<std::size_t> by_room(const Dies& dies) {
-  std::vector<std::size_t> order(dies.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
-    return dies[a].free_bytes > dies[b].free_bytes;
-  });
-  return order;
-}
-
-// Takes card after card, each time the one that gives the most of the missing dies, then bytes.
-std::vector<std::size_t> by_card(const Dies& dies, std::size_t count) {
-  std::map<std::uint32_t, std::vector<std::size_t>> cards;
-  for (const std::size_t index : by_room(dies)) cards[dies[index].card].push_back(index);
-  std::vector<std::size_t> order;
-  while (order.size() < count) {
-    const auto gain = [&](const std::vector<std::size_t>& card) {
-      const std::size_t taken = std::min(card.size(), count - order.size());
-      std::uint64_t bytes = 0;
-      for (std::size_t i = 0; i < taken; ++i) bytes += dies[card[i]].free_bytes;
-      return std::pair(taken, bytes);
-    };
-    const auto best = std::max_element(cards.begin(), cards.end(), [&](auto& a, auto& b) {
-      return gain(a.second) < gain(b.second);
-    });
-    order.insert(order.end(), best->second.begin(), best->second.end());
-    cards.erase(best);
-  }
-  return order;
-}
-
-// The first `count` of `order`, in the order of `dies`.
-Dies pick(const Dies& dies, std::vector<std::size_t> order, std::size_t count) {
-  order.resize(count);
-  std::sort(order.begin(), order.end());
-  Dies picked;
-  for (const std::size_t index : order) picked.push_back(dies[index]);
-  return picked;
-}
-
 std::uint32_t most_dies(const arch::Facts& facts, const PlanRequest& request) {
-  const std::size_t wanted = request.die_count.value_or(1);
+  const std::size_t ranks = request.division.ranks;
+  const std::size_t wanted = request.die_count.value_or(ranks);
   if (wanted == 0 || wanted > kernels::kMaxStages) {
     throw PlanError(
         fmt::format("a model runs on 1 to {} dies, not {}", kernels::kMaxStages, wanted));
@@ -123,12 +82,17 @@ std::uint32_t most_dies(const arch::Facts& facts, const PlanRequest& request) {
     throw PlanError(
         fmt::format("{} dies are wanted, but only {} can be used", wanted, request.dies.size()));
   }
-  if (wanted > facts.layers) {
-    throw PlanError(fmt::format("{0} layers cannot be split over {1} dies; use at most --dies {0}",
-                                facts.layers, wanted));
+  if (wanted % ranks != 0) {
+    throw PlanError(
+        fmt::format("{} dies are not a whole number of stages of {} ranks", wanted, ranks));
   }
-  return request.die_count.value_or(
-      std::min<std::size_t>({request.dies.size(), kernels::kMaxStages, facts.layers}));
+  if (wanted > facts.layers * ranks) {
+    throw PlanError(fmt::format("{} layers cannot be split over {} {}; use at most --dies {}",
+                                facts.layers, wanted / ranks, ranks > 1 ? "stages" : "dies",
+                                facts.layers * ranks));
+  }
+  const std::size_t usable = std::min<std::size_t>(request.dies.size(), kernels::kMaxStages);
+  return request.die_count.value_or(std::min<std::size_t>(usable / ranks, facts.layers) * ranks);
 }
 
 class Planner {
@@ -158,8 +122,7 @@ class Planner {
 
   // On the dies of a plan without the drafter, and with its context and its sequences.
   std::optional<Plan> run_like(const Plan& other) {
-    Dies dies;
-    for (const Placement& stage : other.stages) dies.push_back(stage.die);
+    const Dies dies = other.dies();
     wanted_.context = other.capacity.context;
     const std::uint32_t most = other.capacity.states > 0 ? other.snapshots : wanted_.snapshots;
     const auto with_snapshots = [&](std::uint32_t snapshots) {
@@ -224,9 +187,10 @@ class Planner {
   }
 
   std::optional<Dies> fewest_dies(const Pools& pools) {
-    for (std::uint32_t count = request_.die_count.value_or(1); count <= most_dies_; ++count) {
-      for (const auto& order : {by_card(request_.dies, count), by_room(request_.dies)}) {
-        Dies dies = pick(request_.dies, order, count);
+    const std::uint32_t ranks = request_.division.ranks;
+    for (std::uint32_t count = request_.die_count.value_or(ranks); count <= most_dies_;
+         count += ranks) {
+      for (const Dies& dies : seatings(request_.dies, count, request_.division)) {
         if (fit(dies, pools)) return dies;
       }
     }
@@ -260,7 +224,8 @@ class Planner {
     return {.capacity = capacity,
             .sequences = pools.sequences,
             .snapshots = pools.snapshots,
-            .stages = splitter_.resize(split, capacity).value()};
+            .placements = splitter_.resize(split, capacity).value(),
+            .division = request_.division};
   }
 
   std::string remedy(const Dies& dies, Pools pools) {
@@ -281,9 +246,12 @@ class Planner {
   }
 
   std::string explain(const Pools& pools) {
-    const Dies dies = pick(request_.dies, by_room(request_.dies), most_dies_);
+    const Dies dies = roomiest(request_.dies, most_dies_);
     const kernels::Footprint need = splitter_.whole(capacity_for(pools));
     const std::uint64_t room = room_on(dies);
+    const char* why_unusable = request_.division.ranks > 1
+                                   ? ", which this tensor split cannot use"
+                                   : ", which no split into whole layers can use";
     return fmt::format(
         "the model does not fit: with a context of {} it needs at least {} MiB (weights {}, KV {}, "
         "state {}, scratch {} on each die), and {} {} {} MiB free{}{}. {}",
@@ -292,8 +260,7 @@ class Planner {
         dies.size(), dies.size() == 1 ? "die has" : "dies have", mebibytes(room),
         room + dies.size() * request_.reserve_bytes == shared_limit_ ? " in the memory they draw on"
                                                                      : "",
-        need.total() <= room ? ", which no split into whole layers can use" : "",
-        remedy(dies, pools));
+        need.total() <= room ? why_unusable : "", remedy(dies, pools));
   }
 
   const arch::Facts& facts_;
@@ -306,9 +273,15 @@ class Planner {
 
 }  // namespace
 
+std::vector<Candidate> Plan::dies() const {
+  std::vector<Candidate> all;
+  for (const Placement& placement : placements) all.push_back(placement.die);
+  return all;
+}
+
 std::vector<std::uint32_t> Plan::die_ids() const {
   std::vector<std::uint32_t> ids;
-  for (const Placement& stage : stages) ids.push_back(stage.die.id);
+  for (const Placement& placement : placements) ids.push_back(placement.die.id);
   return ids;
 }
 
@@ -323,9 +296,14 @@ Plan make_plan(const arch::Model& model, const PlanRequest& request) {
 }
 
 arch::Stage stage_of(const arch::Model& model, const Plan& plan, std::uint32_t index) {
-  const bool is_last = index + 1 == plan.stages.size();
-  return (is_last && !plan.has_drafter ? model.without_drafter() : model)
-      .stage(plan.stages.at(index).layers, index, plan.stages.size(), plan.capacity);
+  const std::uint32_t stage = index / plan.division.ranks;
+  const bool is_last = stage + 1 == plan.stage_count();
+  arch::Stage own =
+      (is_last && !plan.has_drafter ? model.without_drafter() : model)
+          .stage(plan.placements.at(index).layers, stage, plan.stage_count(), plan.capacity)
+          .for_rank(plan.division, index % plan.division.ranks);
+  own.program.rank.link_sharers = link_sharers(plan.dies(), plan.division.ranks);
+  return own;
 }
 
 }  // namespace diemux::split

@@ -9,7 +9,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "kernels/ops/program.h"
+#include "kernels/ops/costs.h"
+#include "kernels/ops/ranks.h"
 #include "kernels/ops/step.h"
 #include "model/arch/model.h"
 
@@ -55,8 +56,19 @@ struct PlanRequest {
   std::uint64_t reserve_bytes = 0;  // Left free on every die.
   // Set if the dies draw on one memory: the host's for CPU dies, or one GPU's under simulation.
   std::optional<std::uint64_t> shared_bytes;
+
+  // For make_plan(). choose_plan() finds it from the rest.
+  kernels::Division division;
+  std::vector<std::uint32_t> rank_counts{1};  // Of a stage, rising.
+  bool has_peer_writes = false;
+  bool takes_spare_dies = false;
+  kernels::Links links;
+  double visit_s = 0;  // With its swap.
+  bool has_overlap = true;
+  bool has_standby = true;
 };
 
+// The ranks of a stage have the same layers.
 struct Placement {
   Candidate die;
   arch::LayerRange layers;
@@ -70,16 +82,21 @@ struct Plan {
   kernels::Capacity capacity;
   std::uint32_t sequences = 1;
   std::uint32_t snapshots = 0;
-  std::vector<Placement> stages;
+  std::vector<Placement> placements;  // One for each die: the ranks of one stage after another.
+  kernels::Division division;
   bool has_drafter = false;
+  // If it has spare dies, the context that it would have without them. Otherwise 0.
+  std::uint32_t frugal_context = 0;
 
+  std::uint32_t stage_count() const { return placements.size() / division.ranks; }
+  std::vector<Candidate> dies() const;
   std::vector<std::uint32_t> die_ids() const;
 };
 
 // Throws PlanError, or gguf::Error as Model::stage does.
 Plan make_plan(const arch::Model& model, const PlanRequest& request);
 
-// What stage `index` of the plan loads.
+// What die `index` of the plan loads.
 arch::Stage stage_of(const arch::Model& model, const Plan& plan, std::uint32_t index);
 
 }  // namespace diemux::split

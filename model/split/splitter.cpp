@@ -23,52 +23,73 @@ kernels::Program program_for(const arch::Model& model, LayerRange layers,
   return model.stage(layers, before, before + 1 + after, capacity).program;
 }
 
+std::uint64_t token_bytes(const kernels::Program& program) {
+  std::uint64_t bytes = 0;
+  for (const kernels::Operation& operation : program.operations) {
+    bytes += arch::cost_of(program, operation).weight_bytes;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Splitter::Splitter(const arch::Model& model, const PlanRequest& request, const Capacity& example)
-    : model_(model), request_(request), layers_(model.facts().layers), load_before_(1) {
+    : model_(model),
+      request_(request),
+      layers_(model.facts().layers),
+      ranks_(request.division.ranks),
+      load_before_(1) {
   for (std::uint32_t layer = 0; layer < layers_; ++layer) {
-    const kernels::Program program = model.stage({layer, 1}, 1, 3, example).program;
+    const kernels::Program one =
+        for_rank(model.stage({layer, 1}, 1, 3, example).program, ranks_ - 1);
     Load sum = load_before_.back();
-    for (const kernels::Operation& operation : program.operations) sum.add(program, operation);
+    for (const kernels::Operation& operation : one.operations)
+      sum.add(one, operation, request.links);
     load_before_.push_back(sum);
   }
-  const kernels::Program last = program_for(model, {layers_ - 1, 1}, example);
-  head_.add(last, last.operations.back());
+  const kernels::Program last = for_rank(program_for(model, {layers_ - 1, 1}, example), ranks_ - 1);
+  head_.add(last, last.operations.back(), request.links);
 }
 
-void Splitter::Load::add(const kernels::Program& program, const kernels::Operation& operation) {
+void Splitter::Load::add(const kernels::Program& program, const kernels::Operation& operation,
+                         const kernels::Links& links) {
   const kernels::Span token{.row_count = 1, .position = kUsualDepth, .output_count = 1};
   const kernels::Span chunk{.row_count = program.capacity.step_rows, .position = kUsualDepth};
-  token_bytes += arch::cost_of(program, operation).weight_bytes;
-  token_s +=
-      kernels::k80::operation_seconds(program, operation, kernels::RowKind::kDecode, {&token, 1});
-  chunk_s +=
-      kernels::k80::operation_seconds(program, operation, kernels::RowKind::kPrefill, {&chunk, 1});
+  token_s += kernels::k80::operation_seconds(program, operation, kernels::RowKind::kDecode,
+                                             {&token, 1}, links);
+  chunk_s += kernels::k80::operation_seconds(program, operation, kernels::RowKind::kPrefill,
+                                             {&chunk, 1}, links);
 }
 
-kernels::Footprint Splitter::measure(LayerRange layers, const Capacity& capacity) {
+kernels::Program Splitter::for_rank(kernels::Program whole, std::uint32_t rank) const {
+  return ranks_ == 1 ? std::move(whole) : rank_of(whole, request_.division, rank).program;
+}
+
+const kernels::Program& Splitter::program(LayerRange layers, std::optional<std::uint32_t> rank,
+                                          const Capacity& capacity) {
   if (programs_.size() == kMaxCachedPrograms) programs_.clear();
-  kernels::Program& program = programs_[{layers.first, layers.count}];
-  if (program.operations.empty()) program = program_for(model_, layers, capacity);
-  program.capacity = capacity;
-  return request_.footprint(program);
+  kernels::Program& cached = programs_[{layers.first, layers.count, rank}];
+  if (cached.operations.empty()) {
+    cached = program_for(model_, layers, capacity);
+    if (rank) cached = for_rank(std::move(cached), *rank);
+  }
+  cached.capacity = capacity;
+  return cached;
 }
 
 kernels::Footprint Splitter::whole(const Capacity& capacity) {
-  return measure({0, layers_}, capacity);
+  return request_.footprint(program({0, layers_}, std::nullopt, capacity));
 }
 
-bool Splitter::fits(const Candidate& die, LayerRange layers, const Capacity& capacity) {
-  return measure(layers, capacity).total() + request_.reserve_bytes <= die.free_bytes;
+bool Splitter::fits(const Candidate& die, const kernels::Footprint& footprint) const {
+  return footprint.total() + request_.reserve_bytes <= die.free_bytes;
 }
 
 Splitter::Load Splitter::load(LayerRange layers) const {
   const Load& before = load_before_[layers.first];
   const Load& through = load_before_[layers.first + layers.count];
   const Load head = layers.first + layers.count == layers_ ? head_ : Load{};
-  return {.token_bytes = through.token_bytes - before.token_bytes + head.token_bytes,
-          .token_s = through.token_s - before.token_s + head.token_s,
+  return {.token_s = through.token_s - before.token_s + head.token_s,
           .chunk_s = through.chunk_s - before.chunk_s};
 }
 
@@ -83,44 +104,61 @@ double Splitter::imbalance(LayerRange layers) const {
 
 std::optional<Split> Splitter::balance(const std::vector<Candidate>& dies,
                                        const Capacity& capacity) {
-  // best[d][n]: the best way to put the first n layers on the first d dies.
+  // Measuring is slow, and the most even split of all often fits.
+  const auto anywhere = [](const Candidate& /*die*/, LayerRange /*layers*/) { return true; };
+  if (auto split = resize(most_even(dies, anywhere).value(), capacity)) return split;
+  // The last rank needs the most.
+  std::optional<Split> split = most_even(dies, [&](const Candidate& die, LayerRange layers) {
+    return fits(die, request_.footprint(program(layers, ranks_ - 1, capacity)));
+  });
+  return split ? resize(std::move(*split), capacity) : std::nullopt;
+}
+
+std::optional<Split> Splitter::most_even(const std::vector<Candidate>& dies,
+                                         const HasRoom& has_room) const {
+  // best[s][n]: the best way to put the first n layers in the first s stages.
   struct Way {
     double imbalance = std::numeric_limits<double>::infinity();
     std::uint32_t last_count = 0;
   };
-  const std::uint32_t count = dies.size();
+  const std::uint32_t count = dies.size() / ranks_;
   std::vector<std::vector<Way>> best(count + 1, std::vector<Way>(layers_ + 1));
   best[0][0].imbalance = 0;
-  for (std::uint32_t die = 0; die < count; ++die) {
-    const std::uint32_t last_end = layers_ - (count - 1 - die);
+  for (std::uint32_t stage = 0; stage < count; ++stage) {
+    const Candidate smallest = std::ranges::min(
+        std::span(dies).subspan(std::size_t{stage} * ranks_, ranks_), {}, &Candidate::free_bytes);
+    const std::uint32_t last_end = layers_ - (count - 1 - stage);
     std::uint32_t reach = 0;  // A later start only reaches further, so few ranges are measured.
     for (std::uint32_t first = 0; first < last_end; ++first) {
-      if (best[die][first].imbalance == Way().imbalance) continue;
-      reach = std::max(reach, die + 1 == count ? layers_ - 1 : first);
-      while (reach < last_end && fits(dies[die], {first, reach + 1 - first}, capacity)) ++reach;
+      if (best[stage][first].imbalance == Way().imbalance) continue;
+      reach = std::max(reach, stage + 1 == count ? layers_ - 1 : first);
+      while (reach < last_end && has_room(smallest, {first, reach + 1 - first})) ++reach;
       for (std::uint32_t end = first + 1; end <= reach; ++end) {
-        const double sum = best[die][first].imbalance + imbalance({first, end - first});
-        if (sum < best[die + 1][end].imbalance) best[die + 1][end] = {sum, end - first};
+        const double sum = best[stage][first].imbalance + imbalance({first, end - first});
+        if (sum < best[stage + 1][end].imbalance) best[stage + 1][end] = {sum, end - first};
       }
     }
   }
   if (best[count][layers_].last_count == 0) return std::nullopt;
 
-  Split split(count);
-  for (std::uint32_t die = count, end = layers_; die-- > 0;) {
-    const std::uint32_t taken = best[die + 1][end].last_count;
+  Split split(dies.size());
+  for (std::uint32_t stage = count, end = layers_; stage-- > 0;) {
+    const std::uint32_t taken = best[stage + 1][end].last_count;
     end -= taken;
-    split[die] = {.die = dies[die],
-                  .layers = {end, taken},
-                  .weight_bytes_per_token = load({end, taken}).token_bytes};
+    for (std::uint32_t die = stage * ranks_; die < (stage + 1) * ranks_; ++die) {
+      split[die] = {.die = dies[die], .layers = {end, taken}};
+    }
   }
-  return resize(std::move(split), capacity);
+  return split;
 }
 
 std::optional<Split> Splitter::resize(Split split, const Capacity& capacity) {
-  for (Placement& placement : split) {
-    if (!fits(placement.die, placement.layers, capacity)) return std::nullopt;
-    placement.footprint = measure(placement.layers, capacity);
+  for (std::uint32_t die = 0; die < split.size(); ++die) {
+    Placement& placement = split[die];
+    const kernels::Program& own = program(placement.layers, die % ranks_, capacity);
+    placement.footprint = request_.footprint(own);
+    placement.weight_bytes_per_token = token_bytes(own);
+    if (!fits(placement.die, placement.footprint)) return std::nullopt;
   }
   return split;
 }

@@ -76,7 +76,7 @@ def test_delta_net_norm_fades_out_near_zero(tmp_path):
         model = TinyModel(Spec("qwen35").narrow())
         shape, _, data = model.tensors["blk.0.ssm_conv1d.weight"]
         taps = np.frombuffer(data, "<f4").reshape(shape[::-1]).copy()
-        keys = TinyModel.KEY_HEADS * model.spec.state_size
+        keys = model.spec.key_heads * model.spec.state_size
         taps[keys : 2 * keys] *= key_scale
         model.tensors["blk.0.ssm_conv1d.weight"] = f32(taps)
         return diemux_logits(model.save(tmp_path / "m.gguf"), random_tokens(8))

@@ -321,9 +321,10 @@ def test_swap_test_moves_the_real_slot(guest):
     options = "--rig swap --backend cpu --rounds 5 --pattern-mib 1 --die-timeout 120"
     report = guest.json(f"diemux swap-test 0 3 {options}")
     assert (report["result"], report["overlap"], report["swaps"]["count"]) == ("pass", True, 10)
-    assert swaps(guest) - before > 10
+    assert report["exchange"] and swaps(guest) - before > 10
     # What cpu dies did says nothing of the GPUs.
     guest.run("test ! -e /var/lib/diemux/overlap")
+    assert "exchange: untested" in guest.run("diemux rig status").stdout
 
 
 def test_a_step_that_froze_the_machine_is_named_and_not_repeated(guest):

@@ -34,6 +34,25 @@ def test_swap_test_passes_on_the_simulation(backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("fault", "ways"),
+    [(None, (True, True)), ("no-exchange:1", (False, True)), ("no-peer:0", (True, False))],
+)
+def test_each_way_to_exchange_is_tried_and_measured(backend, fault, ways):
+    options = ("--backend", backend, "--json", *(("--sim-fault", fault) if fault else ()))
+    report = json.loads(diemux("swap-test", 0, 1, *SIM, *options).stdout)
+    assert (report["result"], report["exchange"], report["peer_writes"]) == ("pass", *ways)
+    for name, works in zip(("exchange", "peer_writes"), ways, strict=True):
+        figures = [report.get(f"{name}_{unit}", 0) for unit in ("gb_per_s", "latency_us")]
+        assert [figure > 0 for figure in figures] == [works, works]
+
+
+def test_dies_of_two_cards_are_not_asked_to_write_to_each_other():
+    report = json.loads(diemux("swap-test", 1, 2, *SIM, "--backend", "cpu", "--json").stdout)
+    assert report["exchange"] and "peer_writes" not in report
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_a_rig_without_standby_passes_and_is_told(backend):
     options = ("--backend", backend, "--sim-fault", "no-standby:1", "--json")
     result = diemux("swap-test", 0, 1, *SIM, *options)

@@ -171,7 +171,8 @@ def test_a_client_that_stops_reading_holds_up_nobody(tmp_path):
 def test_modelled_dies_stay_busy(shape, rig, dies, target, tmp_path):
     """In virtual time, so the figures are the same on every machine."""
     path = sparse_model(tmp_path, shape)
-    result = diemux("forecast", "--model", path, "--rig", rig, "--dies", dies, "--json")
+    options = ("--rig", rig, "--dies", dies, "--split", "layers", "--json")
+    result = diemux("forecast", "--model", path, *options)
     figures = json.loads(result.stdout)
     assert target <= figures["prompt_share"] <= 1
     assert target <= figures["users_busy_share"] <= 1

@@ -1,7 +1,7 @@
 // Chooses each row's experts on the die, and in prefill groups the rows by expert.
 
 #include "kernels/cuda/device/routing.cuh"
-#include "kernels/cuda/order.h"
+#include "kernels/ops/order.h"
 
 namespace diemux::kernels::cuda {
 

@@ -88,6 +88,11 @@ DEVICE u32 clock_ns() {
   return now;
 }
 
+// Between looks at host memory, so that the card's other die keeps nearly all of their link.
+DEVICE void pause_ns(u32 length) {
+  for (const u32 start = clock_ns(); clock_ns() - start < length;) continue;
+}
+
 DEVICE void sync_block() {
   __syncthreads();
 }

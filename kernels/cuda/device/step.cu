@@ -1,24 +1,10 @@
 // The start and the end of a step: the die's side of the protocol in kernels/ops/step.h.
 
-#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/device/step_state.cuh"
 #include "kernels/cuda/product_arguments.h"
 
 namespace diemux::kernels::cuda {
 namespace {
-
-DEVICE StageMark* marks_of(const HostRing& ring, u32 number) {
-  return reinterpret_cast<StageMark*>(mailbox_of(ring, number) + ring.layout.marks);
-}
-
-// With its counts at zero, every later kernel of the step does nothing.
-DEVICE void fail_step(StepState* step, StepStatus status) {
-  step->status = status;
-  step->control.row_count = 0;
-  step->control.span_count = 0;
-  step->control.output_count = 0;
-  step->control.command_count = 0;
-  step->control.drafting.first_prediction = 0;
-}
 
 // Adds this block's terms to the step's checksum. True, with the whole sum, in one thread of the
 // grid.
@@ -171,15 +157,7 @@ KERNEL(send, HandOffArgs, kBlockThreads, 1) {
     sum += checksum_term(key, i, word);
   }
   fence_system();
-  if (!finish_checksum(step, sum)) return;
-  step->is_dismissed = 0;
-  if (step->status == StepStatus::kDismissed) return;
-
-  volatile StageMark* mark = marks_of(args.ring, step->number) + args.stage;
-  mark->status = step->status;
-  mark->checksum = sum;
-  fence_system();
-  mark->number = step->number;
+  if (finish_checksum(step, sum)) end_step(args, sum);
 }
 
 KERNEL(write_mark, MarkArgs, kWarpLanes, 1) {

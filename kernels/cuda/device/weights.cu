@@ -4,6 +4,7 @@
 #include "kernels/cuda/device/expert_product.cuh"
 #include "kernels/cuda/device/matmul.cuh"
 #include "kernels/cuda/device/matvec_rows.cuh"
+#include "kernels/cuda/device/slices.cuh"
 
 namespace diemux::kernels::cuda {
 namespace {
@@ -51,6 +52,13 @@ KERNEL_WITHIN(DIEMUX_JOIN(matvec4_, VARIANT), MatvecRowsArgs, kIsLean ? 96 : 128
 KERNEL_WITHIN(DIEMUX_JOIN(matvec8_, VARIANT), MatvecRowsArgs,
               kIsLean&& Format::kWords > 3 ? 128 : 168) {
   MatvecRows<Format, 8>(args).run();
+}
+
+KERNEL_WITHIN(DIEMUX_JOIN(slices1_, VARIANT), SlicesArgs, 128) {
+  multiply_slice<Format, 1>(args);
+}
+KERNEL_WITHIN(DIEMUX_JOIN(slices4_, VARIANT), SlicesArgs, 168) {
+  multiply_slice<Format, kSliceBatchRows>(args);
 }
 
 KERNEL_WITHIN(DIEMUX_JOIN(expert_product_, VARIANT), ExpertProductArgs, kIsLean ? 96 : 128) {

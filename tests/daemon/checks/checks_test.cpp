@@ -7,6 +7,7 @@
 #include "daemon/checks/silu_probe.h"
 #include "daemon/checks/swap_test.h"
 #include "daemon/launch/choose_rig.h"
+#include "daemon/launch/model_options.h"
 #include "kernels/cpu/cpu_die.h"
 
 namespace diemux::checks {
@@ -82,6 +83,42 @@ TEST_F(Verdict, StandbyIsOnWhileItsLastTrialOnRealGpusHasPassed) {
   EXPECT_FALSE(standby_after(Result::kPass, kFails, 1));
   EXPECT_TRUE(standby_after(Result::kPass, kWorks, 1));
   EXPECT_FALSE(standby_after(Result::kFail, kNotTried, 1));
+}
+
+TEST_F(Verdict, RanksExchangeOnlyInWaysThatHavePassedAndAtTheirSpeed) {
+  survey_.layout = barswap::ModuleLayout::kShrink;
+  for (barswap::SurveyedDie& die : survey_.dies) die.mapped = true;
+  const auto rig_after = [this](const Outcome& outcome) {
+    save_exchange_verdict(barswap::ExchangeWay::kHost, outcome, survey_, {});
+    save_exchange_verdict(barswap::ExchangeWay::kPeer, outcome, survey_, {});
+    return launch::choose_rig({}, survey_);
+  };
+  const auto rank_counts = [](const rig::RigInfo& rig) {
+    return launch::plan_request(rig, {}).rank_counts;
+  };
+  using enum Outcome::Trial;
+  Outcome outcome{.result = Result::kPass,
+                  .host_exchange = {kWorks, 0.2e9, 9e-6},
+                  .peer_writes = {kWorks, 5e9, 3e-6}};
+  const rig::RigInfo untried = rig_after(outcome);
+  EXPECT_THAT(rank_counts(untried), testing::ElementsAre(1));
+  EXPECT_FALSE(untried.peer_writes);
+  EXPECT_THAT([&] { launch::plan_request(untried, {.split = "tensor"}); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("swap-test")));
+
+  outcome.real_gpus = 1;
+  const rig::RigInfo tried = rig_after(outcome);
+  EXPECT_THAT(rank_counts(tried), testing::ElementsAre(1, 2, 4, 8));
+  EXPECT_TRUE(tried.peer_writes);
+  EXPECT_DOUBLE_EQ(tried.links.bytes_per_s, 0.2e9);
+  EXPECT_NEAR(tried.links.peer_latency_s, 3e-6, 2e-9);
+
+  outcome.host_exchange = {kNotTried};
+  outcome.peer_writes = {kFails};
+  EXPECT_TRUE(rig_after(outcome).exchange_proven);
+  EXPECT_FALSE(rig_after(outcome).peer_writes);
+  outcome.result = Result::kFail;
+  EXPECT_FALSE(rig_after(outcome).exchange_proven);
 }
 
 TEST_F(Verdict, OnlyAFailureOnSwappedGpusTurnsItOff) {

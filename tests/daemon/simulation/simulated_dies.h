@@ -24,13 +24,14 @@ struct Harm {
 
 class SimulatedDies final : public pipeline::Pipeline, private pipeline::Dispatcher::Dies {
  public:
-  SimulatedDies(Surroundings& around, const std::vector<std::uint32_t>& dies,
+  SimulatedDies(Surroundings& around, const std::vector<std::uint32_t>& dies, std::uint32_t ranks,
                 const kernels::Capacity& capacity)
       : around_(around), memory_(capacity) {
     shape_ = {.capacity = capacity,
-              .stage_count = static_cast<std::uint32_t>(dies.size()),
+              .stage_count = static_cast<std::uint32_t>(dies.size() / ranks),
               .vocabulary = engine::kVocabulary,
-              .depth = engine::depth_for(dies.size())};
+              .depth = engine::depth_for(dies.size() / ranks),
+              .ranks = ranks};
     for (const std::uint32_t die : dies) check_free(die);
     for (const std::uint32_t die : dies) start_worker(stages_.emplace_back(), die);
   }
@@ -65,7 +66,7 @@ class SimulatedDies final : public pipeline::Pipeline, private pipeline::Dispatc
     for (Stage& stage : stages_) stage = {.die = stage.die, .is_loaded = true};
     memory_.spoil();
     flights_.clear();
-    flow_ = pipeline::Flow(shape_.stage_count);
+    flow_ = pipeline::Flow(shape_.die_count(), 0, shape_.ranks);
     dispatcher_.emplace(static_cast<Dies&>(*this), flow_);
     has_standby_ = !around_.one_in(4);
     has_been_loaded_ = true;
@@ -111,9 +112,10 @@ class SimulatedDies final : public pipeline::Pipeline, private pipeline::Dispatc
   void compute() {
     const std::uint32_t index = around_.below(stages_.size());
     Stage& stage = stages_[index];
-    if (stage.launched.empty()) return;
+    if (stage.launched.empty() && !is_in_step(index)) return;
     if (!around_.hung[stage.die]) {
-      run_next_launch(index);
+      if (!is_in_step(index)) begin_next_launch(index);
+      if (is_in_step(index)) meet_other_ranks(index);
     } else if (around_.one_in(10)) {
       note_loss(stage, protocol::Loss::kUnusable, "it hung");
     }
@@ -185,6 +187,7 @@ class SimulatedDies final : public pipeline::Pipeline, private pipeline::Dispatc
     std::deque<Launch> launched;
     kernels::Permit permit;
     std::uint32_t ended_order = 0;
+    std::uint32_t begun_step = 0;
     std::optional<rig::Failure> loss;
     bool is_loss_told = false;
   };
@@ -220,13 +223,16 @@ class SimulatedDies final : public pipeline::Pipeline, private pipeline::Dispatc
   }
 
   // A die counts its steps, and runs the next one with whatever kernels it was given.
-  void run_next_launch(std::uint32_t index) {
+  void begin_next_launch(std::uint32_t index) {
     Stage& stage = stages_[index];
     const auto [form, order] = stage.launched.front();
     const std::uint32_t number = flow_.finished(index) + 1;
-    const bool has_arrived = (index == 0 ? flow_.submitted() : flow_.finished(index - 1)) >= number;
+    const std::uint32_t first_rank = index - index % shape_.ranks;
+    const bool has_arrived =
+        (first_rank == 0 ? flow_.submitted() : flow_.finished(first_rank - 1)) >= number;
     if (order != 0) {
-      const kernels::Wait wait = judge_wait(stage.permit, order, number, index == 0 || has_arrived);
+      const kernels::Wait wait =
+          judge_wait(stage.permit, order, number, first_rank == 0 || has_arrived);
       if (wait == kernels::Wait::kGoesOn && !around_.one_in(30)) return;
       if (wait != kernels::Wait::kRun || stage.ended_order == order) {
         stage.ended_order = order;
@@ -234,7 +240,7 @@ class SimulatedDies final : public pipeline::Pipeline, private pipeline::Dispatc
                       [&](const Launch& each) { return each.order == stage.ended_order; });
         return;
       }
-      ++around_.tally["step on standby"];
+      ++around_.tally[shape_.ranks > 1 ? "rank's step on standby" : "step on standby"];
     }
     stage.launched.pop_front();
     ASSERT_TRUE(has_arrived) << "step " << number << " runs before its input is there";
@@ -243,7 +249,22 @@ class SimulatedDies final : public pipeline::Pipeline, private pipeline::Dispatc
     EXPECT_TRUE(form.kind == needed.kind && form.row_count >= needed.row_count &&
                 form.span_count >= needed.span_count && form.draft_passes == needed.draft_passes &&
                 form.follows == needed.follows && form.has_runs == needed.has_runs);
-    flow_.finish(index);
+    stage.begun_step = number;
+  }
+
+  bool is_in_step(std::uint32_t index) const {
+    return stages_[index].begun_step > flow_.finished(index);
+  }
+
+  // No rank ends a step that another has not begun, so one that is passed over stops them all.
+  void meet_other_ranks(std::uint32_t index) {
+    const auto ranks = std::span(stages_).subspan(index - index % shape_.ranks, shape_.ranks);
+    const Stage& last_to_come = *std::ranges::min_element(ranks, {}, &Stage::begun_step);
+    if (last_to_come.begun_step >= stages_[index].begun_step) {
+      flow_.finish(index);
+    } else if (last_to_come.loss || around_.hung[last_to_come.die]) {
+      ++around_.tally["wait for a lost rank"];
+    }
   }
 
   // The owner's refusals.

@@ -4,6 +4,7 @@
 // and runs the shipped Engine. It checks that each task is called for.
 
 #include <memory>
+#include <numeric>
 
 #include "daemon/service/lifecycle.h"
 #include "tests/daemon/simulation/clients.h"
@@ -18,6 +19,8 @@ struct ModelShape {
   std::uint32_t fewest_dies = 1;
   std::uint32_t most_dies = 1;
   bool is_recurrent = false;
+  std::uint32_t spare_dies = 0;  // That it would borrow.
+  std::uint32_t most_ranks = 1;
 };
 
 class SimulatedModel {
@@ -33,7 +36,8 @@ class SimulatedModel {
         is_inherited_(settings.is_inherited) {
     if (!dies_) return;
     ++around_.tally["takeover"];
-    lifecycle_.inherit(berths_of(dies_->dies()), dies_->loaded_stages());
+    lifecycle_.inherit(berths_of(dies_->dies()), dies_->loaded_stages(),
+                       dies_->dies().size() > shape.most_dies);
     had_dies_ = true;
   }
 
@@ -50,9 +54,14 @@ class SimulatedModel {
   void unload(const std::string& reason) {
     lifecycle_.unload(reason);
     close();
-    heed_roster();
+    heed_residency();
   }
-  void heed_roster() {
+  void heed_residency() {
+    if (task_.kind == Task::Kind::kServe && lifecycle_.is_asked_for_dies()) {
+      const bool is_tied_down = engine_.counts().longest > kernels::kPageTokens;
+      if (is_tied_down) ++around_.tally["spare dies kept for a long request"];
+      lifecycle_.set_tied_down(is_tied_down);
+    }
     is_broken_off_ |= lifecycle_.must_break_off();
     is_woken_ = true;
   }
@@ -105,7 +114,7 @@ class SimulatedModel {
       case Task::Kind::kRetire:
         return report_if(!dies_ || dies_->retire(task_.stage));
       case Task::Kind::kLoad:
-        if (!dies_) dies_.emplace(around_, lifecycle_.dies(), capacity());
+        if (!dies_) dies_.emplace(around_, lifecycle_.dies(), ranks(), capacity());
         return is_broken_off_ || report_if(dies_->load(lifecycle_.dies()));
       case Task::Kind::kServe:
         return serve();
@@ -130,22 +139,42 @@ class SimulatedModel {
   }
 
   void make_plan() {
-    check_that_no_spare_will_do();
+    gives_back_ = lifecycle_.is_asked_for_dies();
+    if (!gives_back_) check_that_no_spare_will_do();
+    plan_ = free_dies(shape_.most_dies + (task_.may_borrow ? shape_.spare_dies : 0), {});
+    misses_borrowed_dies_ =
+        free_dies(shape_.most_dies, lifecycle_.borrowers_dies()).size() > plan_.size();
+  }
+
+  std::vector<std::uint32_t> free_dies(std::uint32_t most, service::DieSet as_if_free) const {
     const std::vector<std::uint32_t> busy = lifecycle_.others_dies();
-    plan_.clear();
-    for (std::uint32_t die = 0; die < kDies && plan_.size() < shape_.most_dies; ++die) {
-      if (residency_.is_usable(die) && std::ranges::count(busy, die) == 0) plan_.push_back(die);
+    std::vector<std::uint32_t> dies;
+    for (std::uint32_t die = 0; die < kDies && dies.size() < most; ++die) {
+      const bool is_free = as_if_free[die] || std::ranges::count(busy, die) == 0;
+      if (is_free && residency_.is_usable(die)) dies.push_back(die);
     }
+    return dies;
   }
 
   bool report_plan() {
+    if (task_.may_ask && misses_borrowed_dies_) {
+      lifecycle_.needs_borrowed_dies(now());
+      return true;
+    }
+    EXPECT_TRUE(!misses_borrowed_dies_ || (had_dies_ && is_late()))
+        << "a model makes do, though another has borrowed dies";
     has_room_ = plan_.size() >= shape_.fewest_dies;
     if (!has_room_) lifecycle_.found_no_room("no room");
-    if (has_room_ && lifecycle_.planned(berths_of(plan_))) {
+    if (has_room_ && lifecycle_.planned(berths_of(plan_), plan_.size() > shape_.most_dies)) {
+      if (gives_back_) ++around_.tally["spare dies given back"];
       if (had_dies_) ++around_.tally["model planned anew"];
       had_dies_ = has_new_plan_ = true;
     }
     return true;
+  }
+
+  std::uint32_t ranks() const {
+    return std::gcd<std::uint32_t>(shape_.most_ranks, lifecycle_.dies().size());
   }
 
   kernels::Capacity capacity() const {
@@ -264,6 +293,8 @@ class SimulatedModel {
   bool had_dies_ = false;
   bool has_room_ = true;
   bool has_new_plan_ = false;
+  bool gives_back_ = false;
+  bool misses_borrowed_dies_ = false;
   bool may_give_up_ = false;
   service::DieSet blamed_;
   protocol::Time last_served_ = now();

@@ -2,6 +2,7 @@
 //   a worker crashes or hangs; a die cannot be reached, or bound; a worker cannot be paused, or
 //   killed; a hand-off is damaged; a result is NaN; the server is killed; a die is disabled or
 //   enabled; a model is unloaded or loaded.
+// Their stages have up to four ranks, and they may borrow spare dies.
 // The arbiter, the residency, the lifecycles and the engines are the shipped ones. World checks the
 // slot rule, SimulatedModel each task, and Clients each token and each request's end.
 //
@@ -25,7 +26,8 @@ class Simulation {
   Simulation(std::uint32_t seed, Tally& tally) : around_{std::mt19937(seed), tally} {
     for (Place& place : places_) {
       const std::uint32_t fewest = 1 + around_.below(3);
-      place.shape = {fewest, std::min(fewest + around_.below(2), 3U), around_.one_in(2)};
+      place.shape = {fewest, std::min(fewest + around_.below(2), 3U), around_.one_in(2),
+                     around_.below(2) * around_.below(4), 1U << around_.below(3)};
       load(place, {.queues = true});
     }
   }
@@ -108,6 +110,7 @@ class Simulation {
     if (!places_[0].model) restart_server();
     for (Place& place : places_) {
       if (place.dies) place.dies->compute();
+      if (place.model && residency_.is_anyone_asking()) place.model->heed_residency();
       if (place.model) place.model->advance();
     }
     if (around_.one_in(8)) {
@@ -138,7 +141,7 @@ class Simulation {
     if (enabled) around_.hung.reset(die);
     residency_.set_enabled(die, enabled);
     for (Place& place : places_) {
-      if (place.model) place.model->heed_roster();
+      if (place.model) place.model->heed_residency();
     }
   }
 
@@ -230,6 +233,10 @@ TEST(Simulation, KeepsItsPromisesUnderFaults) {
                             "pinned slot",
                             "right and wrong guesses across a fault",
                             "step on standby",
+                            "rank's step on standby",
+                            "wait for a lost rank",
+                            "spare dies given back",
+                            "spare dies kept for a long request",
                             "lapse under a permitted step"}) {
     EXPECT_GT(tally[event], 20U) << event;
   }

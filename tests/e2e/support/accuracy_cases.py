@@ -25,6 +25,21 @@ DEEP_CASES = {
     name: Spec(name, "Q4_0", layers=16, tied=name == "llama").narrow() for name in ARCHITECTURES
 }
 
+# Dies, and the ranks of each stage.
+SPLITS = [(2, 2), (4, 4), (8, 8), (6, 2)]
+
+RANK_CASES = {
+    **{name: Spec(name, "Q4_0", layers=3, tied=name == "llama").narrow() for name in ARCHITECTURES},
+    "one-kv-head": Spec("qwen3", "Q8_0", layers=3).narrow(heads=5, kv_heads=1),
+    "three-kv-heads": Spec("llama", layers=3, biases=True).narrow(heads=9, kv_heads=3),
+    "eleven-kv-heads": Spec("qwen3", "Q5_0", layers=3).narrow(heads=11, kv_heads=11),
+    "three-key-heads": Spec("qwen35", "Q4_1", layers=3).narrow(key_heads=3),
+    "mixtral": Spec("llama", layers=3, mixtral=True).narrow(),
+    "fused-experts": Spec("qwen35moe", "Q4_K", layers=3, fused_experts=True),
+    # Nine blocks of columns, which the ranks sum in eight slices.
+    "wide-ffn": Spec("qwen35", "Q6_K", layers=3, hidden=9 * 256),
+}
+
 
 def random_tokens(count):
     return np.random.default_rng(count).integers(0, VOCABULARY, count).tolist()

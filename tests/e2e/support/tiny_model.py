@@ -80,6 +80,8 @@ class Spec:
     width: int = 256
     hidden: int = 256
     heads: int = 4
+    kv_heads: int = 2
+    key_heads: int = 2  # Of the delta net.
     head_size: int = 64
     state_size: int = 32
     tied: bool = False
@@ -102,7 +104,7 @@ class Spec:
 class TinyModel:
     """`keys` and `tensors` may be changed before `save`."""
 
-    KV_HEADS, KEY_HEADS, EXPERTS, USED = 2, 2, 7, 3
+    EXPERTS, USED = 7, 3
 
     def __init__(self, spec):
         self.spec = spec
@@ -198,31 +200,29 @@ class TinyModel:
 
     def _attention(self, block):
         spec, size = self.spec, self.spec.head_size
-        self.set("attention.", head_count=spec.heads, head_count_kv=self.KV_HEADS)
+        self.set("attention.", head_count=spec.heads, head_count_kv=spec.kv_heads)
         self.set("attention.", key_length=size, value_length=size)
         self.set("rope.", freq_base=5e4, dimension_count=size // 4 if self._hybrid else size)
         bias = spec.architecture == "qwen2"
         queries = spec.heads * size * (2 if self._hybrid else 1)
         self._projection(block + "attn_q", spec.width, queries, bias)
-        self._projection(block + "attn_k", spec.width, self.KV_HEADS * size, bias)
-        self._projection(block + "attn_v", spec.width, self.KV_HEADS * size, bias)
+        self._projection(block + "attn_k", spec.width, spec.kv_heads * size, bias)
+        self._projection(block + "attn_v", spec.width, spec.kv_heads * size, bias)
         self._projection(block + "attn_output", spec.heads * size, spec.width)
         if spec.architecture.startswith("qwen3"):
             self._norm(block + "attn_q_norm", size)
             self._norm(block + "attn_k_norm", size)
 
     def _delta_net(self, block):
-        width, size, inner = (
-            self.spec.width,
-            self.spec.state_size,
-            max(256, 4 * self.spec.state_size),
-        )
-        heads, channels = inner // size, inner + 2 * self.KEY_HEADS * size
+        spec = self.spec
+        width, size = spec.width, spec.state_size
+        inner = spec.key_heads * max(128, 2 * size)
+        heads, channels = inner // size, inner + 2 * spec.key_heads * size
         pairs = self.spec.head_size // 8
         self.set(full_attention_interval=2)
         self.set("rope.", dimension_sections=[(pairs + 2) // 3, (pairs + 1) // 3, pairs // 3, 0])
         self.set("ssm.", conv_kernel=4, state_size=size, inner_size=inner)
-        self.set("ssm.", group_count=self.KEY_HEADS, time_step_rank=heads)
+        self.set("ssm.", group_count=spec.key_heads, time_step_rank=heads)
         self._matrix(block + "attn_qkv", width, channels)
         self._matrix(block + "attn_gate", width, inner)
         self._matrix(block + "ssm_alpha", width, heads)

@@ -26,6 +26,10 @@ void add_speed_options(CLI::App& command, SpeedOptions& options) {
   command.add_option("--chunk", options.chunk, "Prompt rows; 0 for none")
       ->check(CLI::Range(0, 2048));
   command.add_option("--depth", options.depth, "Earlier tokens")->check(CLI::Range(0, 1 << 18));
+  command.add_option("--ranks", options.division.ranks, "Time the last of this many, on x1 links")
+      ->check(CLI::IsMember({1, 2, 4, 8}));
+  command.add_flag("--copy-outputs", options.division.copies_outputs,
+                   "Ranks copy the product after attention, and save an exchange");
   command.add_option("--kv", options.kv)->check(CLI::IsMember({"f16", "f32", "q8_0"}));
   command.add_option("--profile", options.profiled_kernel, "List this kernel's waits");
   command.add_flag("--json", options.json);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/context.h"
-#include "kernels/selftest/player.h"
+#include "tests/kernels/rank_play/rank_play.h"
 
 namespace diemux::kepler {
 namespace {
@@ -44,6 +44,16 @@ bool waits_for_its_steps(const InterpretedDie& rig) {
   });
 }
 
+// The other ranks interpret the machine code too, in processes of their own.
+bool ranks_give_one_dies_bits(const kernels::selftest::Case& played,
+                              const kernels::Division& division) {
+  using namespace kernels::selftest;
+  const auto open = [] { return open_die(kernels::Lease::permanent(), {.multiprocessors = 2}); };
+  return have_same_bits(
+      play_on_ranks(played, {open}),
+      play_on_ranks(played, {.open_die = open, .division = division, .rank_here = 0}));
+}
+
 }  // namespace
 
 std::string judge_lone_kernels(const InterpretedDie& rig) {
@@ -51,6 +61,11 @@ std::string judge_lone_kernels(const InterpretedDie& rig) {
   if (!keeps_a_pattern(rig)) return "the pattern's errors are miscounted";
   if (!writes_a_mark(rig)) return "the mark was not written";
   if (!waits_for_its_steps(rig)) return "steps on standby give other logits";
+  if (!ranks_give_one_dies_bits(kernels::selftest::mixed_case(), {.ranks = 4, .has_peers = true}) ||
+      !ranks_give_one_dies_bits(kernels::selftest::mixed_case(), {.ranks = 2}) ||
+      !ranks_give_one_dies_bits(kernels::selftest::sparse_logits_case(), {.ranks = 2})) {
+    return "ranks give other bits than one die";
+  }
   return counts_its_fmas(rig, context) ? "" : "run_fmas gives the wrong sum";
 }
 

@@ -34,7 +34,11 @@ kernels::Program whole_program(const SpeedOptions& options) {
       .step_rows = std::max(options.chunk, 512U),
       .step_outputs = kernels::kMaxSpans,
       .journal_rows = std::min(facts.most_journal_rows, 3 * kernels::kMaxDecodeRows)};
-  return model.stage({0, facts.layers}, 0, 1, capacity).program;
+  const std::uint32_t ranks = options.division.ranks;
+  kernels::Program program =
+      model.stage({0, facts.layers}, 0, 1, capacity).for_rank(options.division, ranks - 1).program;
+  program.rank.link_sharers = std::min(ranks, 2U);
+  return program;
 }
 
 double weight_bytes(const kernels::Program& program, std::uint32_t rows) {
@@ -71,6 +75,7 @@ Json describe(const StepTime& step, std::uint32_t rows, double weights, const Pa
           {"tokens_per_s", rows / seconds},
           {"tokens_per_s_at_15_us_gaps", rows / step.seconds(15e-6)},
           {"launches", step.launch_count()},
+          {"traffic_seconds", step.traffic_seconds},
           {"weight_bytes", weights},
           {"dram_bytes", dram_bytes},
           {"weights_share_of_bandwidth", weights / seconds / (die.dram_gb_per_s * 1e9)},
@@ -85,6 +90,10 @@ void print(const std::string& kind, const Json& step) {
   fmt::print("{:.0f} MB of weights, at {:.1f}% of the bandwidth; {:.0f} MB to and from DRAM\n",
              number(step, "weight_bytes") / 1e6, 100 * number(step, "weights_share_of_bandwidth"),
              number(step, "dram_bytes") / 1e6);
+  if (number(step, "traffic_seconds") > 0) {
+    fmt::print("{:.2f} ms of that is traffic between ranks, by the table of costs\n",
+               1e3 * number(step, "traffic_seconds"));
+  }
   fmt::print("The table of costs, which `forecast` uses, gives {:.2f} ms\n",
              1e3 * number(step, "cost_table_seconds"));
   fmt::print("{:26}{:>12}{:>8}{:>5}{:>5}{:>6}{:>11}{:>7}{:>6}{:>5}\n", "kernel", "blocks",

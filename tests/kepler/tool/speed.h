@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "kernels/ops/ranks.h"
 #include "tests/kepler/timing/parameters.h"
 
 namespace diemux::kepler {
@@ -14,6 +15,7 @@ struct SpeedOptions {
   std::uint32_t chunk = 512;  // 0 leaves prefill out.
   std::uint32_t depth = 0;
   std::uint32_t routes = UINT32_MAX;  // How many different choices of experts the rows make.
+  kernels::Division division;         // The last rank is timed. Each card's two share its link.
   std::string kv = "f16";
   std::string profiled_kernel;
   bool json = false;

@@ -6,6 +6,7 @@
 #include "kernels/ops/k80_times.h"
 #include "kernels/quant/rows.h"
 #include "tests/kepler/machine/error.h"
+#include "tests/kepler/tool/absent_ranks.h"
 
 namespace diemux::kepler {
 namespace {
@@ -18,7 +19,8 @@ constexpr double kWholeLaunchInstructions = 30e6;
 RingShape ring_shape(const Program& program) {
   return {.capacity = program.capacity,
           .width = program.buffer_widths[kResidual],
-          .vocabulary = program.tensors[std::get<Predict>(program.operations.back()).weight].rows};
+          .vocabulary = vocabulary_of(program, std::get<Predict>(program.operations.back())),
+          .ranks = program.rank.count};
 }
 
 std::string signature_of(const Grid& grid) {
@@ -40,6 +42,27 @@ double table_seconds(const Program& program, const StepControl& control) {
                                          control.drafting.passes);
 }
 
+// The drafter's passes included.
+double traffic_seconds(const Program& program, const StepControl& control) {
+  const Links links{.sharers = program.rank.link_sharers};
+  const Span pass{.row_count = 1, .output_count = 1};
+  double seconds = 0;
+  for (const Operation& operation : program.operations) {
+    seconds += operation_traffic(program, operation, spans_of(control)).seconds(links);
+  }
+  for (const Operation& operation : program.drafter.operations) {
+    seconds +=
+        control.drafting.passes * operation_traffic(program, operation, {&pass, 1}).seconds(links);
+  }
+  return seconds;
+}
+
+Parameters with_free_link(Parameters parameters) {
+  parameters.link_gb_per_s = 1e3;
+  parameters.link_latency_us = 0;
+  return parameters;
+}
+
 }  // namespace
 
 std::uint32_t StepTime::launch_count() const {
@@ -49,7 +72,7 @@ std::uint32_t StepTime::launch_count() const {
 }
 
 double StepTime::seconds(double gap_s) const {
-  double total = 0;
+  double total = traffic_seconds;
   for (const TimedLaunch& launch : launches) total += launch.count * (launch.time.seconds + gap_s);
   return total;
 }
@@ -57,10 +80,11 @@ double StepTime::seconds(double gap_s) const {
 StepTimer::StepTimer(const Program& program, const Parameters& parameters, std::uint32_t routes)
     : program_(program),
       shape_(ring_shape(program)),
-      ring_bytes_(ring_bytes(ring_layout(shape_))),
+      ring_bytes_(ring_bytes(shape_)),
       different_tokens_(std::min(routes, shape_.vocabulary)),
       rig_({}, ring_bytes_ + kMaxUploadBytes),
-      gpu_(parameters) {
+      gpu_(parameters),
+      gpu_with_free_link_(with_free_link(parameters)) {
   gpu().is_sparse = true;
   rig_.die->load(rig_.lease, program, rig_.shared.data(), ring_layout(shape_));
   gpu().is_sparse = false;
@@ -135,24 +159,33 @@ void StepTimer::write_step(RowKind kind, std::uint32_t rows, std::uint32_t posit
   StepWriter(rig_.shared, shape_).write(++step_number_, kind, spans);
 }
 
+// Without the link, whose time is in traffic_seconds. A long exchange is all link, and is not run.
+LaunchTime StepTimer::time_exchange(Grid& grid) {
+  if (forge_packets(grid)) return gpu_with_free_link_.run(grid);
+  return {.seconds = 10e-6, .is_sampled = true};
+}
+
 StepTime StepTimer::time(RowKind kind, std::uint32_t rows, std::uint32_t position,
                          std::uint32_t drafts) {
   write_step(kind, rows, position, drafts);
   const StepReader reader(rig_.shared, shape_);
   const StepControl& control = reader.control(step_number_);
-  StepTime step{.table_seconds = table_seconds(program_, control)};
+  StepTime step{.traffic_seconds = traffic_seconds(program_, control),
+                .table_seconds = table_seconds(program_, control)};
   std::map<std::string, std::size_t> known;
   const Steering timing([&](Grid& grid) {
     const auto [place, is_new] = known.try_emplace(signature_of(grid), step.launches.size());
     if (is_new) {
       step.launches.push_back({&grid.kernel, grid.blocks, grid.threads,
-                               gpu_.run_within(grid, kWholeLaunchInstructions)});
+                               grid.kernel.name == "exchange"
+                                   ? time_exchange(grid)
+                                   : gpu_.run_within(grid, kWholeLaunchInstructions)});
     }
     ++step.launches[place->second].count;
   });
   rig_.die->queue_step(rig_.lease, form_of(control));
   rig_.die->wait(rig_.lease);
-  if (reader.status(step_number_, 0) != StepStatus::kOk) {
+  if (reader.status(step_number_, program_.die()) != StepStatus::kOk) {
     throw Error("the step failed, so its kernels did nothing");
   }
   return step;

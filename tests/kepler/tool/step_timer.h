@@ -27,11 +27,13 @@ struct StepTime {
   double seconds(double gap_s) const;
 
   std::vector<TimedLaunch> launches;  // In the order in which each first came.
+  double traffic_seconds = 0;         // Between ranks, by the table of costs.
   double table_seconds = 0;           // What the table of costs says.
 };
 
 // The weights are zeros, which take the time of any others. Only what decides the choice of experts
 // is random, so rows choose evenly and independently. Rows `routes` apart choose alike.
+// A rank finds the others' packets waiting for it.
 class StepTimer {
  public:
   StepTimer(const kernels::Program& program, const Parameters& parameters, std::uint32_t routes);
@@ -42,6 +44,7 @@ class StepTimer {
                 std::uint32_t drafts);
 
  private:
+  LaunchTime time_exchange(Grid& grid);
   void fill_what_routes();
   void upload(kernels::TensorId id, std::uint32_t rows);
   void write_step(kernels::RowKind kind, std::uint32_t rows, std::uint32_t position,
@@ -53,6 +56,7 @@ class StepTimer {
   const std::uint32_t different_tokens_;
   InterpretedDie rig_;
   TimedGpu gpu_;
+  TimedGpu gpu_with_free_link_;
   std::uint32_t step_number_ = 0;
 };
 

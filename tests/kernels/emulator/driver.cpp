@@ -4,6 +4,9 @@
 //   CUDA_EMULATOR_GPUS=N           how many dies there are (1)
 
 #include <cuda.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdio>
@@ -38,6 +41,14 @@ CUresult stream_error = CUDA_SUCCESS;
 // The device's last failure, and its own words for it.
 CUresult explained_error = CUDA_SUCCESS;
 auto& explanation = *new std::string;
+
+// An allocation that another process may map, by way of /proc.
+struct Export {
+  pid_t process;
+  int file;
+  std::size_t bytes;
+};
+auto& exports = *new std::map<CUdeviceptr, Export>;
 
 template <typename Call>
 CUresult attempt(CUresult failure, Call call) {
@@ -177,6 +188,35 @@ CUresult cuMemHostRegister(void* memory, std::size_t bytes, unsigned) {
 }
 CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* memory, unsigned) {
   return give(address, memory);
+}
+CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
+  if (!allocations.contains(address)) return CUDA_ERROR_INVALID_VALUE;
+  if (!exports.contains(address)) {
+    const Export made{getpid(), memfd_create("inbox", 0), allocations[address]};
+    if (write(made.file, host(address), made.bytes) < 0 ||
+        mmap(host(address), made.bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, made.file,
+             0) == MAP_FAILED) {
+      return CUDA_ERROR_MAP_FAILED;
+    }
+    exports[address] = made;
+  }
+  return copy(handle, &exports[address], sizeof(Export));
+}
+CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigned) {
+  Export other{};
+  copy(&other, &handle, sizeof other);
+  if (other.process == getpid()) return CUDA_ERROR_INVALID_CONTEXT;
+  const std::string path =
+      "/proc/" + std::to_string(other.process) + "/fd/" + std::to_string(other.file);
+  const int file = open(path.c_str(), O_RDWR);
+  void* memory = mmap(nullptr, other.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  if (memory == MAP_FAILED) return CUDA_ERROR_INVALID_HANDLE;
+  device::share_host(memory, other.bytes);
+  return give(address, memory);
+}
+CUresult cuIpcCloseMemHandle(CUdeviceptr) {
+  return CUDA_SUCCESS;
 }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream) {
   return copy(host(to), host(from), bytes);

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <thread>
 
 #include "kernels/cuda/device/intrinsics.cuh"
 #include "tests/kernels/emulator/threads.h"
@@ -56,6 +57,12 @@ inline float* dynamic_shared() {
 
 inline u32 clock_ns() {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+}
+
+// Other ranks may need the core. A warp's lanes take turns, so one pause serves them all.
+inline void pause_ns(u32 length) {
+  if (thread_index() % kWarpLanes == 0)
+    std::this_thread::sleep_for(std::chrono::nanoseconds(length));
 }
 
 inline void sync_block() {

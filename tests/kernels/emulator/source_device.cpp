@@ -16,7 +16,9 @@ std::size_t vram_bytes() {
   return kK80VramBytes;
 }
 void* allocate(std::size_t bytes) {
-  return std::aligned_alloc(256, (bytes + 255) / 256 * 256);
+  // As on a GPU, a large allocation has pages of its own.
+  const std::size_t alignment = bytes < (1 << 20) ? 256 : 4096;
+  return std::aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
 }
 void release(void* memory) {
   std::free(memory);

@@ -2,12 +2,11 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <random>
 
 #include "kernels/cpu/cpu_die.h"
-#include "model/synth/synth.h"
+#include "tests/model/split/k80s.h"
 
 namespace diemux::split {
 namespace {
@@ -16,37 +15,15 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr std::uint64_t kMib = 1 << 20;
-constexpr std::uint64_t kK80 = 11441 * kMib;
-
-arch::Model sparse(const std::string& shape, const std::string& quant) {
-  const std::string path = testing::TempDir() + "plan_test_" + std::to_string(getpid()) + ".gguf";
-  synth::write_model({.shape = shape, .quant = quant, .sparse = true}, path);
-  arch::Model model(path);
-  unlink(path.c_str());
-  return model;
-}
-
-arch::Model target() {
-  return sparse("qwen35-35b-a3b", "Q3_K_M");
-}
-
-// Two dies to a card.
-PlanRequest k80s(std::uint32_t dies) {
-  PlanRequest request{.footprint = kernels::cpu::footprint, .reserve_bytes = 256 * kMib};
-  for (std::uint32_t id = 0; id < dies; ++id) request.dies.push_back({id, id / 2, kK80});
-  return request;
-}
-
 std::vector<std::uint32_t> ids(const Plan& plan) {
   std::vector<std::uint32_t> found;
-  for (const Placement& stage : plan.stages) found.push_back(stage.die.id);
+  for (const Placement& stage : plan.placements) found.push_back(stage.die.id);
   return found;
 }
 
 std::uint64_t total_bytes(const Plan& plan) {
   std::uint64_t bytes = 0;
-  for (const Placement& stage : plan.stages) bytes += stage.footprint.total();
+  for (const Placement& stage : plan.placements) bytes += stage.footprint.total();
   return bytes;
 }
 
@@ -78,11 +55,11 @@ TEST(Plan, TheTargetModelTakesOneCardAndCountsItsPools) {
   request.snapshots = 2;
   const Plan plan = make_plan(target(), request);
   ASSERT_THAT(ids(plan), ElementsAre(0, 1));
-  const kernels::Footprint& first = plan.stages[0].footprint;
-  const kernels::Footprint& second = plan.stages[1].footprint;
+  const kernels::Footprint& first = plan.placements[0].footprint;
+  const kernels::Footprint& second = plan.placements[1].footprint;
   EXPECT_EQ(first.kv_bytes + second.kv_bytes, 32768ULL * 20480);
   EXPECT_EQ(first.state_bytes + second.state_bytes, 3ULL * 65863680);
-  EXPECT_THAT(plan.stages[0].layers.count, AllOf(testing::Gt(20), testing::Lt(26)))
+  EXPECT_THAT(plan.placements[0].layers.count, AllOf(testing::Gt(20), testing::Lt(26)))
       << "the head is a quarter of what a token reads, but no part of a prompt's work";
 }
 
@@ -99,7 +76,7 @@ TEST(Plan, PrefersAWholeCardUnlessOnlyOtherDiesFit) {
 TEST(Plan, EqualLayersAreSharedEvenly) {
   PlanRequest request = k80s(16);
   request.die_count = 16;
-  for (const Placement& stage : make_plan(sparse("llama3-70b", "Q4_0"), request).stages) {
+  for (const Placement& stage : make_plan(sparse("llama3-70b", "Q4_0"), request).placements) {
     EXPECT_THAT(stage.layers.count, AllOf(testing::Ge(4), testing::Le(6)));
   }
 }
@@ -108,13 +85,13 @@ TEST(Plan, TheDefaultContextIsTheLongestThatFits) {
   const arch::Model model = sparse("qwen35-27b", "Q4_K_M");
   PlanRequest request = k80s(16);
   const Plan plan = make_plan(model, request);
-  EXPECT_EQ(plan.stages.size(), 2U);
+  EXPECT_EQ(plan.placements.size(), 2U);
   EXPECT_LT(plan.capacity.context, model.facts().trained_context);
 
   request.context = plan.capacity.context;
-  EXPECT_EQ(make_plan(model, request).stages.size(), 2U);
+  EXPECT_EQ(make_plan(model, request).placements.size(), 2U);
   request.context = plan.capacity.context + 1;
-  EXPECT_EQ(make_plan(model, request).stages.size(), 3U);
+  EXPECT_EQ(make_plan(model, request).placements.size(), 3U);
   EXPECT_EQ(make_plan(sparse("llama2-7b", "Q4_0"), k80s(2)).capacity.context, 4096U);
 }
 
@@ -131,7 +108,7 @@ TEST(Plan, WishesShrinkBeforeItTakesAnotherDie) {
   request.dies = k80s(3).dies;
   for (Candidate& die : request.dies) die.free_bytes = 8900 * kMib;
   const Plan tight = make_plan(model, request);
-  EXPECT_EQ(tight.stages.size(), 2U);
+  EXPECT_EQ(tight.placements.size(), 2U);
   EXPECT_LT(tight.capacity.states, 24U);
   EXPECT_EQ(tight.capacity.states, tight.sequences + tight.snapshots);
   EXPECT_EQ(tight.capacity.context, 8192U);
@@ -181,8 +158,8 @@ TEST(Plan, OnRandomRigsEveryPlanIsWholeExactAndWithinItsDies) {
     ++planned;
     const Plan plan = make_plan(model, request);
     std::uint32_t next = 0;
-    for (std::uint32_t index = 0; index < plan.stages.size(); ++index) {
-      const Placement& stage = plan.stages[index];
+    for (std::uint32_t index = 0; index < plan.placements.size(); ++index) {
+      const Placement& stage = plan.placements[index];
       const kernels::Program program = stage_of(model, plan, index).program;
       kernels::validate(program);
       EXPECT_EQ(kernels::cpu::footprint(program).total(), stage.footprint.total());

@@ -8,17 +8,24 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/packing.h"
+#include "kernels/ops/portable.h"
 
-namespace diemux::kernels::cuda {
+namespace diemux::kernels {
 
 inline constexpr std::uint32_t kSlices = 8;
+inline constexpr std::uint32_t kUnitColumns = 32;
+inline constexpr std::uint32_t kSliceBlockUnits = 8;
 
 // Slices begin where a block of any weight type does. A narrow matrix has empty ones.
 DIEMUX_PORTABLE std::uint32_t slice_start(std::uint32_t units, std::uint32_t slice) {
-  const std::uint32_t blocks = (units + kBlockUnits - 1) / kBlockUnits;
-  const std::uint32_t start = slice * blocks / kSlices * kBlockUnits;
+  const std::uint32_t blocks = (units + kSliceBlockUnits - 1) / kSliceBlockUnits;
+  const std::uint32_t start = slice * blocks / kSlices * kSliceBlockUnits;
   return start < units ? start : units;
+}
+
+// Only such a matrix is shared out by columns.
+DIEMUX_PORTABLE bool has_every_slice(std::uint32_t columns) {
+  return columns > (kSlices - 1) * kSliceBlockUnits * kUnitColumns;
 }
 
 DIEMUX_PORTABLE std::uint32_t slice_of_expert(std::uint32_t expert, std::uint32_t experts) {
@@ -37,4 +44,4 @@ DIEMUX_PORTABLE void add_to_slice(float (&sums)[kSlices], std::uint32_t slice, f
   for (std::uint32_t s = 0; s < kSlices; ++s) sums[s] += s == slice ? term : 0;
 }
 
-}  // namespace diemux::kernels::cuda
+}  // namespace diemux::kernels

@@ -1,0 +1,461 @@
+#include "kernels/ops/ranks.h"
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <stdexcept>
+#include <tuple>
+
+#include "kernels/ops/order.h"
+
+namespace diemux::kernels {
+namespace {
+
+using Runs = std::vector<Run>;
+
+std::uint32_t total(const Runs& runs) {
+  std::uint32_t sum = 0;
+  for (const Run& run : runs) sum += run.count;
+  return sum;
+}
+
+Runs times(Runs runs, std::uint32_t factor) {
+  for (Run& run : runs) run = {run.first * factor, run.count * factor};
+  return runs;
+}
+
+Shares times(Shares shares, std::uint32_t factor) {
+  for (std::uint32_t& start : shares.starts) start *= factor;
+  return shares;
+}
+
+std::span<Projection> projections_of(Project& project) {
+  return std::span(project.projections).first(project.count);
+}
+
+bool only_writes(const Project& project, BufferId buffer) {
+  return std::ranges::all_of(std::span(project.projections).first(project.count),
+                             [&](const Projection& each) { return each.output == buffer; });
+}
+
+// The rank's tensors and buffers. Each exists once, however often it is asked for.
+class Holdings {
+ public:
+  Holdings(const Program& whole, RankProgram& out) : whole_(whole), out_(out) {
+    out.program.buffer_widths = {whole.buffer_widths[kResidual]};
+    if (!whole.has_drafter()) return;
+    out.program.drafter.residual = 1;
+    out.program.buffer_widths.push_back(whole.buffer_widths[whole.drafter.residual]);
+  }
+
+  const Tensor& source(TensorId id) const { return whole_.tensors[id]; }
+
+  TensorId copy(TensorId id) {
+    if (id == kNone) return kNone;
+    const Tensor& tensor = source(id);
+    return rows(id, {{0, tensor.use == TensorUse::kVector ? tensor.columns : tensor.rows}});
+  }
+
+  TensorId rows(TensorId id, const Runs& runs) {
+    if (id == kNone) return kNone;
+    Tensor tensor = source(id);
+    (tensor.use == TensorUse::kVector ? tensor.columns : tensor.rows) = total(runs);
+    return add(tensor, {id, runs});
+  }
+
+  TensorId columns(TensorId id, Run run) {
+    Tensor tensor = source(id);
+    tensor.columns = run.count;
+    return add(tensor, {id, {{0, tensor.rows}}, run.first});
+  }
+
+  // `piece` tells apart the parts of one buffer that are in use at once; 0 is all of it.
+  BufferId buffer(BufferId id, std::uint32_t piece, std::uint32_t width) {
+    if (id == kNone || (piece == 0 && id == kResidual)) return id;
+    if (piece == 0 && id == whole_.drafter.residual) return out_.program.drafter.residual;
+    std::vector<std::uint32_t>& widths = out_.program.buffer_widths;
+    const auto [entry, is_new] = buffers_.try_emplace({id, piece, width}, widths.size());
+    if (is_new) widths.push_back(width);
+    return entry->second;
+  }
+
+ private:
+  TensorId add(const Tensor& tensor, const Cut& cut) {
+    std::vector<TensorId>& known = tensors_[cut.source];
+    for (const TensorId id : known) {
+      if (out_.cuts[id] == cut && out_.program.tensors[id].columns == tensor.columns) return id;
+    }
+    known.push_back(static_cast<TensorId>(out_.cuts.size()));
+    out_.program.tensors.push_back(tensor);
+    out_.cuts.push_back(cut);
+    return known.back();
+  }
+
+  const Program& whole_;
+  RankProgram& out_;
+  std::map<TensorId, std::vector<TensorId>> tensors_;
+  std::map<std::tuple<BufferId, std::uint32_t, std::uint32_t>, BufferId> buffers_;
+};
+
+// Goes through the operations of a model, or of its drafter.
+class Cutter {
+ public:
+  Cutter(const Program& whole, const Division& division, std::uint32_t rank, Holdings& held)
+      : whole_(whole), division_(division), rank_(rank), held_(held) {}
+
+  void run() {
+    for (; at_ < whole_.operations.size(); ++at_) std::visit(*this, whole_.operations[at_]);
+    --at_;
+    need_whole_residual();
+  }
+
+  void operator()(const Embed& embed) {
+    const Tensor& table = held_.source(embed.table);
+    const std::uint32_t block = std::max(kTileRows, quant_info(table.type).block_weights);
+    const Shares shares = share_out(table.columns / block, block);
+    if (has(shares)) {
+      emit(Embed{held_.columns(embed.table, own(shares)[0]), part(embed.output, shares)});
+    }
+    gather(embed.output, shares);
+  }
+
+  void operator()(const Project& project) {
+    if (project.input == kResidual) need_whole_residual();
+    const BufferId output = project.projections[0].output;
+    const auto* following = next<Project>();
+    if (const auto* attention = next<Attention>()) {
+      cut_attention(project, *attention);
+    } else if (const auto* net = next<DeltaNet>()) {
+      cut_delta_net(project, *net);
+    } else if (only_writes(project, kResidual) && !(follows_mixer() && division_.copies_outputs)) {
+      cut_into_residual(project);
+    } else if (output != kResidual && only_writes(project, output) && following != nullptr &&
+               following->input == output && only_writes(*following, kResidual)) {
+      cut_feed_forward(project, *following);
+    } else {
+      copy(project);
+    }
+  }
+
+  [[noreturn]] void operator()(const Attention& /*attention*/) const { refuse(); }
+  [[noreturn]] void operator()(const DeltaNet& /*net*/) const { refuse(); }
+  [[noreturn]] void operator()(const Exchange& /*exchange*/) const { refuse(); }
+
+  void operator()(const Experts& experts) {
+    need_whole_residual();
+    const std::uint32_t hidden = held_.source(experts.gate).rows;
+    Shares shares = share_out(hidden / kTileRows, kTileRows);
+    const Runs rows = own(shares);
+    shares.repeats = experts.used;
+    // The whole program has no buffer for the hidden rows, so they go by the scores' id.
+    const Experts neither{.scores = whole(experts.scores), .used = experts.used};
+    const BufferId all_hidden = held_.buffer(experts.scores, kAllHidden, experts.used * hidden);
+    if (has(shares)) {
+      Experts first = neither;
+      first.norm = held_.copy(experts.norm);
+      first.epsilon = experts.epsilon;
+      first.gate = held_.rows(experts.gate, rows);
+      first.up = held_.rows(experts.up, rows);
+      first.hidden = part(experts.scores, shares);
+      emit(first);
+    }
+    emit(Exchange{ExchangeKind::kGather, shares, part(experts.scores, shares), all_hidden});
+    need_own_residual();
+    residual_ = Residual::kOwnShare;
+    if (!has(residual_shares())) return;
+    Experts second = neither;
+    second.down = held_.rows(experts.down, own(residual_shares()));
+    second.hidden = all_hidden;
+    second.output = part(kResidual, residual_shares());
+    emit(second);
+  }
+
+  void operator()(const Predict& predict) {
+    need_whole_residual();
+    const Shares shares = share_out(held_.source(predict.weight).rows, 1);
+    emit(Predict{held_.copy(predict.norm), predict.epsilon, held_.rows(predict.weight, own(shares)),
+                 shares});
+  }
+
+  void operator()(Join join) {
+    for (BufferId* buffer : {&join.embedding, &join.trunk, &join.output}) *buffer = whole(*buffer);
+    for (TensorId* norm :
+         {&join.embedding_norm, &join.hidden_norm, &join.trunk_norm, &join.own_norm}) {
+      *norm = held_.copy(*norm);
+    }
+    emit(join);
+  }
+
+  std::vector<Operation> operations;
+  std::vector<std::size_t> origins;
+
+ private:
+  // Which of its two copies is up to date.
+  enum class Residual : std::uint8_t { kWhole, kOwnShare, kBoth };
+  // A buffer's pieces.
+  enum : std::uint32_t { kShare = 1, kAllHidden, kFirstSlice };
+  using Outputs = std::map<BufferId, Runs>;
+
+  [[noreturn]] static void refuse() {
+    throw std::invalid_argument("the program cannot be shared among ranks");
+  }
+
+  template <typename T>
+  const T* next() const {
+    return at_ + 1 < whole_.operations.size() ? std::get_if<T>(&whole_.operations[at_ + 1])
+                                              : nullptr;
+  }
+  bool follows_mixer() const {
+    return at_ > 0 && (std::holds_alternative<Attention>(whole_.operations[at_ - 1]) ||
+                       std::holds_alternative<DeltaNet>(whole_.operations[at_ - 1]));
+  }
+
+  void emit(const Operation& operation) {
+    operations.push_back(operation);
+    origins.push_back(at_);
+  }
+
+  Shares share_out(std::uint32_t count, std::uint32_t unit) const {
+    Shares shares{.repeats = 1};
+    for (std::uint32_t rank = 0; rank <= division_.ranks; ++rank) {
+      shares.starts[rank] = rank * count / division_.ranks * unit;
+    }
+    return shares;
+  }
+  Shares residual_shares() const { return share_out(width(kResidual) / kTileRows, kTileRows); }
+  bool has(const Shares& shares) const { return shares.starts[rank_ + 1] > shares.starts[rank_]; }
+  Runs own(const Shares& shares) const {
+    Runs runs;
+    for (std::uint32_t repeat = 0; repeat < shares.repeats; ++repeat) {
+      runs.push_back({repeat * shares.starts[division_.ranks] + shares.starts[rank_],
+                      shares.starts[rank_ + 1] - shares.starts[rank_]});
+    }
+    return runs;
+  }
+
+  std::uint32_t width(BufferId id) const { return whole_.buffer_widths[id]; }
+  BufferId whole(BufferId id) { return id == kNone ? kNone : held_.buffer(id, 0, width(id)); }
+  BufferId part(BufferId id, const Runs& runs, std::uint32_t piece = kShare) {
+    return total(runs) == 0 ? kNone : held_.buffer(id, piece, total(runs));
+  }
+  BufferId part(BufferId id, const Shares& shares) { return part(id, own(shares)); }
+
+  void gather(BufferId id, const Shares& shares, bool follows_state = false) {
+    emit(Exchange{.kind = ExchangeKind::kGather,
+                  .shares = shares,
+                  .part = part(id, shares),
+                  .whole = whole(id),
+                  .follows_state = follows_state});
+  }
+
+  void need_whole_residual() {
+    if (residual_ != Residual::kOwnShare) return;
+    gather(kResidual, residual_shares());
+    residual_ = Residual::kBoth;
+  }
+  void need_own_residual() {
+    if (residual_ != Residual::kWhole) return;
+    const Shares shares = residual_shares();
+    if (has(shares))
+      emit(Exchange{ExchangeKind::kTake, shares, part(kResidual, shares), kResidual});
+    residual_ = Residual::kBoth;
+  }
+
+  Project with_whole_input(Project project) {
+    project.input = whole(project.input);
+    project.norm = held_.copy(project.norm);
+    return project;
+  }
+  Projection rows_of(Projection projection, const Runs& runs, BufferId output) {
+    projection.weight = held_.rows(projection.weight, runs);
+    projection.bias = held_.rows(projection.bias, runs);
+    projection.sigmoid_scale = whole(projection.sigmoid_scale);
+    projection.output = output;
+    return projection;
+  }
+
+  void copy(const Project& original) {
+    Project project = with_whole_input(original);
+    for (Projection& each : projections_of(project)) {
+      if (each.output == kResidual) {
+        need_whole_residual();
+        residual_ = Residual::kWhole;
+      }
+      each = rows_of(each, {{0, width(each.output)}}, whole(each.output));
+    }
+    emit(project);
+  }
+
+  void cut_rows(const Project& original, const Outputs& outputs) {
+    Project project = with_whole_input(original);
+    for (Projection& each : projections_of(project)) {
+      const auto found = outputs.find(each.output);
+      if (found == outputs.end()) refuse();
+      each = rows_of(each, found->second, part(each.output, found->second));
+    }
+    emit(project);
+  }
+
+  void cut_into_residual(const Project& project) {
+    if (project.projections[0].combine != Combine::kStore) need_own_residual();
+    if (has(residual_shares())) cut_rows(project, {{kResidual, own(residual_shares())}});
+    residual_ = Residual::kOwnShare;
+  }
+
+  void cut_attention(const Project& project, Attention op) {
+    const Shares heads = share_out(op.kv_heads, 1);
+    const std::uint32_t group = op.heads / op.kv_heads;
+    const Shares shares = times(heads, group * op.head_size);
+    const BufferId output = op.output;
+    if (has(heads)) {
+      const Runs keys = times(own(heads), op.head_size);
+      const Outputs inputs{
+          {op.query, times(own(shares), 1 + op.gated)}, {op.key, keys}, {op.value, keys}};
+      cut_rows(project, inputs);
+      for (BufferId* id : {&op.query, &op.key, &op.value}) *id = part(*id, inputs.at(*id));
+      for (TensorId* id : {&op.query_norm, &op.key_norm, &op.frequencies}) *id = held_.copy(*id);
+      op.output = part(output, shares);
+      op.kv_heads = total(own(heads));
+      op.heads = op.kv_heads * group;
+    }
+    ++at_;
+    if (has(heads)) emit(op);
+    gather(output, shares, true);
+  }
+
+  // Value head j pairs with key head j % key_heads, so a rank has several runs of them.
+  void cut_delta_net(const Project& project, DeltaNet op) {
+    Shares heads = share_out(op.key_heads, 1);
+    heads.repeats = op.value_heads / op.key_heads;
+    const Shares shares = times(heads, op.head_size);
+    const BufferId output = op.output;
+    if (has(heads)) {
+      Shares with_queries_and_keys = shares;
+      with_queries_and_keys.repeats += 2;
+      const Runs channels = own(with_queries_and_keys);
+      const Outputs inputs{{op.qkv, channels},
+                           {op.gate, own(shares)},
+                           {op.alpha, own(heads)},
+                           {op.beta, own(heads)}};
+      cut_rows(project, inputs);
+      for (BufferId* id : {&op.qkv, &op.gate, &op.alpha, &op.beta}) *id = part(*id, inputs.at(*id));
+      op.output = part(output, shares);
+      op.convolution = held_.rows(op.convolution, times(channels, kConvTaps));
+      op.decay = held_.rows(op.decay, own(heads));
+      op.alpha_bias = held_.rows(op.alpha_bias, own(heads));
+      op.norm = held_.copy(op.norm);
+      op.key_heads = own(heads)[0].count;
+      op.value_heads = total(own(heads));
+    }
+    ++at_;
+    if (has(heads)) emit(op);
+    gather(output, shares, true);
+  }
+
+  void cut_feed_forward(const Project& first, const Project& second) {
+    const BufferId hidden = second.input;
+    const Projection& down = second.projections[0];
+    if (second.count == 1 && second.norm == kNone && down.combine == Combine::kAdd &&
+        down.bias == kNone && down.sigmoid_scale == kNone && has_every_slice(width(hidden))) {
+      return cut_into_slices(first, hidden, down.weight);
+    }
+    const Shares shares = share_out(width(hidden) / kTileRows, kTileRows);
+    if (has(shares)) cut_rows(first, {{hidden, own(shares)}});
+    gather(hidden, shares);
+  }
+
+  // Each slice is a matrix of its own, so that a backend sums it as it would within the whole.
+  void cut_into_slices(const Project& first, BufferId hidden, TensorId down) {
+    const std::uint32_t count = kSlices / division_.ranks;
+    const auto slice = [&](std::uint32_t index) {
+      return columns_of_slice(width(hidden), rank_ * count + index);
+    };
+    const auto input_of = [&](std::uint32_t index) {
+      return part(hidden, {{0, slice(index).count}}, kFirstSlice + index);
+    };
+    Project project = with_whole_input(first);
+    project.count = 0;
+    for (std::uint32_t index = 0; index < count; ++index) {
+      if (project.count + first.count > project.projections.size()) {
+        emit(project);
+        project.count = 0;
+      }
+      for (const Projection& each : std::span(first.projections).first(first.count)) {
+        project.projections.at(project.count++) = rows_of(each, {slice(index)}, input_of(index));
+      }
+    }
+    emit(project);
+
+    ++at_;
+    need_whole_residual();
+    Exchange sum{ExchangeKind::kSum, residual_shares(), part(kResidual, residual_shares()),
+                 kResidual};
+    for (std::uint32_t index = 0; index < count; ++index) {
+      sum.terms.at(index) = held_.buffer(kResidual, kFirstSlice + index, width(kResidual));
+      emit(Project{.input = input_of(index),
+                   .count = 1,
+                   .projections = {{{held_.columns(down, slice(index)), sum.terms.at(index),
+                                     Combine::kSlice}}}});
+    }
+    emit(sum);
+    residual_ = Residual::kBoth;
+  }
+
+  static Run columns_of_slice(std::uint32_t columns, std::uint32_t slice) {
+    const std::uint32_t first = slice_start(columns / kUnitColumns, slice);
+    return {first * kUnitColumns,
+            (slice_start(columns / kUnitColumns, slice + 1) - first) * kUnitColumns};
+  }
+
+  const Program& whole_;
+  Division division_;
+  std::uint32_t rank_;
+  Holdings& held_;
+  std::size_t at_ = 0;
+  Residual residual_ = Residual::kWhole;
+};
+
+}  // namespace
+
+RankProgram rank_of(const Program& whole, const Division& division, std::uint32_t rank) {
+  RankProgram out{{.stage = whole.stage,
+                   .stage_count = whole.stage_count,
+                   .rank = {.index = rank, .count = division.ranks, .has_peer = division.has_peers},
+                   .capacity = whole.capacity}};
+  Holdings held(whole, out);
+  Cutter model(whole, division, rank, held);
+  model.run();
+  out.program.operations = std::move(model.operations);
+  out.origins = std::move(model.origins);
+  if (!whole.has_drafter()) return out;
+  const Program view = drafter_of(whole);
+  Cutter drafter(view, division, rank, held);
+  drafter.run();
+  out.program.drafter.operations = std::move(drafter.operations);
+  for (auto* list : {&out.program.operations, &out.program.drafter.operations}) {
+    std::get<Predict>(list->back()).tells_all_ranks = 1;
+  }
+  return out;
+}
+
+void for_each_piece(const Tensor& source, const Tensor& own, const Cut& cut, Run rows,
+                    const std::function<void(const Piece&)>& visit) {
+  if (source.use == TensorUse::kVector) {
+    for (const Run& run : cut.runs) visit({0, 1, 4ULL * run.first, 4ULL * run.count});
+    return;
+  }
+  const std::uint64_t bytes = row_bytes(own.type, own.columns);
+  for (std::uint32_t row = rows.first; row < rows.first + rows.count;) {
+    std::uint32_t in_run = row % own.rows;
+    const Run* run = cut.runs.data();
+    for (; in_run >= run->count; ++run) in_run -= run->count;
+    const std::uint32_t count = own.columns == source.columns
+                                    ? std::min(run->count - in_run, rows.first + rows.count - row)
+                                    : 1;
+    visit({row / own.rows * source.rows + run->first + in_run, count,
+           row_bytes(own.type, cut.first_column), count * bytes});
+    row += count;
+  }
+}
+
+}  // namespace diemux::kernels

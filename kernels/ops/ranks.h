@@ -1,0 +1,70 @@
+#pragma once
+
+// Shares a stage's program among ranks. Pure. Every value is computed exactly as on one die.
+//
+//   attention, delta net   by whole KV or key heads, and then gathered
+//   dense FFN              by the slices of order.h, and then summed; a narrow one by rows
+//   experts                each by rows, in two halves with a gathering after each
+//   embedding, head        by columns; by vocabulary, and the last rank draws the token
+//   norms, routers         copied
+//
+// Shares are as even as they can be, and the last rank's is never smaller than another's. With
+// fewer heads than ranks, some have none.
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "kernels/ops/program.h"
+
+namespace diemux::kernels {
+
+struct Division {
+  std::uint32_t ranks = 1;
+  bool has_peers = false;  // Ranks 2n and 2n + 1 write to each other's VRAM.
+  // Every rank computes all of the product after attention or the delta net. That saves an
+  // exchange, which pays on a slow link.
+  bool copies_outputs = false;
+
+  bool operator==(const Division&) const = default;
+};
+
+struct Run {
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+
+  bool operator==(const Run&) const = default;
+};
+
+// One of a rank's tensors, as a part of the whole program's.
+struct Cut {
+  TensorId source = kNone;
+  std::vector<Run> runs;  // Of each expert's rows, or of a vector's values.
+  std::uint32_t first_column = 0;
+
+  bool operator==(const Cut&) const = default;
+};
+
+struct RankProgram {
+  Program program;
+  std::vector<Cut> cuts;             // For each tensor.
+  std::vector<std::size_t> origins;  // For each operation, the one that it stems from or follows.
+};
+
+// For 2, 4 or 8 ranks. Throws std::invalid_argument if attention or a delta net does not directly
+// follow the projections that feed it.
+RankProgram rank_of(const Program& whole, const Division& division, std::uint32_t rank);
+
+// Whole rows of the source tensor, counted through its experts; or else a part of one row.
+struct Piece {
+  std::uint32_t first_row = 0;
+  std::uint32_t row_count = 1;
+  std::uint64_t first_byte = 0;
+  std::uint64_t bytes = 0;
+};
+
+// Visits what makes up some rows of `own`, in order.
+void for_each_piece(const Tensor& source, const Tensor& own, const Cut& cut, Run rows,
+                    const std::function<void(const Piece&)>& visit);
+
+}  // namespace diemux::kernels

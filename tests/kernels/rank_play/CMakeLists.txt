@@ -1,0 +1,1 @@
+diemux_library(rank_play PUBLIC diemux_selftest)

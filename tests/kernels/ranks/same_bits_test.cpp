@@ -1,0 +1,57 @@
+// Ranks against one die, each in a process of its own.
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include "tests/kernels/rank_play/rank_play.h"
+#include "tests/kernels/ranks/dies.h"
+
+namespace diemux::kernels::selftest {
+namespace {
+
+struct Setting {
+  bool is_cuda;
+  Division division;
+};
+
+class Ranks : public testing::TestWithParam<Setting> {
+ protected:
+  static bool agree_with_one_die(const Case& played, Launching launching = Launching::kPlain) {
+    const auto open = GetParam().is_cuda ? open_cuda : open_cpu;
+    return have_same_bits(play_on_ranks(played, {open}),
+                          play_on_ranks(played, {open, GetParam().division, launching}));
+  }
+};
+
+TEST_P(Ranks, GiveOneDiesBits) {
+  EXPECT_TRUE(agree_with_one_die(mixed_case()));
+}
+
+TEST_P(Ranks, DrawOneDiesTokensWithoutSendingEveryLogit) {
+  EXPECT_TRUE(agree_with_one_die(sparse_logits_case()));
+}
+
+TEST_P(Ranks, ShareADraftModelAndWaitOnStandby) {
+  const Case& played = *std::ranges::find(all_cases(), "drafter_model", &Case::name);
+  EXPECT_TRUE(agree_with_one_die(played, Launching::kOnStandby));
+}
+
+std::vector<Setting> settings() {
+  std::vector<Setting> all;
+  for (const bool is_cuda : {false, true}) {
+    for (const std::uint32_t ranks : {2, 4, 8}) {
+      all.push_back({is_cuda, {.ranks = ranks, .copies_outputs = ranks == 4}});
+      all.push_back({is_cuda, {.ranks = ranks, .has_peers = true, .copies_outputs = ranks == 2}});
+    }
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Ranks, testing::ValuesIn(settings()), [](const auto& instance) {
+  const Setting& setting = instance.param;
+  return fmt::format("{}_{}{}", setting.is_cuda ? "cuda" : "cpu", setting.division.ranks,
+                     setting.division.has_peers ? "_peers" : "");
+});
+
+}  // namespace
+}  // namespace diemux::kernels::selftest
