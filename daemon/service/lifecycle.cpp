@@ -189,7 +189,7 @@ void Lifecycle::found_no_room(const std::string& why) {
   is_tied_down_ = true;
   const bool has_asked = has_asked_in_vain_ || asks_until_;
   stop_asking();
-  has_asked_in_vain_ = has_asked;
+  has_asked_in_vain_ = has_asked && borrowers_dies().any();
   no_room_ = why;
 }
 
