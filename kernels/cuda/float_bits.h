@@ -25,10 +25,13 @@ DIEMUX_PORTABLE float power_of_two(int exponent) {
 }
 
 // table[word >> shift & mask], with the scaling to bytes folded into the one shift.
-DIEMUX_PORTABLE std::uint32_t table_entry(const std::uint32_t* table, std::uint32_t word, int shift,
+template <typename Entry>
+DIEMUX_PORTABLE std::uint32_t table_entry(const Entry* table, std::uint32_t word, int shift,
                                           std::uint32_t mask) {
-  const std::uint32_t offset = (shift < 2 ? word << (2 - shift) : word >> (shift - 2)) & mask << 2;
-  return *reinterpret_cast<const std::uint32_t*>(reinterpret_cast<const char*>(table) + offset);
+  constexpr int kScaling = sizeof(Entry) / 2;
+  shift -= kScaling;
+  const std::uint32_t offset = (shift < 0 ? word << -shift : word >> shift) & mask << kScaling;
+  return *reinterpret_cast<const Entry*>(reinterpret_cast<const char*>(table) + offset);
 }
 
 #ifdef __CUDA__
@@ -53,6 +56,12 @@ DIEMUX_PORTABLE std::uint32_t funnel_right(std::uint32_t low, std::uint32_t high
   return window;
 }
 
+// Byte n of the result is the one of the eight that digit n names.
+DIEMUX_PORTABLE std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high,
+                                         std::uint32_t digits) {
+  return __nvvm_prmt(low, high, digits);
+}
+
 // Loads through the read-only cache, so only what no running kernel writes.
 DIEMUX_PORTABLE std::uint8_t load_constant(const std::uint8_t* from) {
   return __nvvm_ldg_uc(from);
@@ -75,6 +84,14 @@ inline std::uint32_t to_half(float value) {
 
 inline std::uint32_t funnel_right(std::uint32_t low, std::uint32_t high, int shift) {
   return static_cast<std::uint32_t>((std::uint64_t{high} << 32 | low) >> shift);
+}
+
+inline std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t digits) {
+  std::uint32_t picked = 0;
+  for (int n = 0; n < 4; ++n) {
+    picked |= ((std::uint64_t{high} << 32 | low) >> (8 * (digits >> (4 * n) & 7)) & 255) << (8 * n);
+  }
+  return picked;
 }
 
 template <typename T>

@@ -41,7 +41,7 @@ struct Packed {
   static DIEMUX_PORTABLE void pack(const std::uint8_t* source, std::uint32_t row_bytes,
                                    std::uint32_t units, std::uint32_t unit, std::uint32_t row,
                                    std::uint8_t* tile) {
-    constexpr int kUnitsPerBlock = Format::kBlockScaleBytes > 0 ? kBlockUnits : 1;
+    constexpr int kUnitsPerBlock = Format::kBlockScaleBytes > 0 ? kBlockUnits : Format::kFileUnits;
     constexpr int kBits = Format::kCodeBits;
     const std::uint8_t* block =
         source + unit / kUnitsPerBlock * (row_bytes / (units / kUnitsPerBlock));
@@ -70,8 +70,7 @@ struct Packed {
 
   // One unit of one row, held in registers.
   struct Unit {
-    Word words[Format::kWords];
-    Word unit_scales;
+    Word words[Format::kWords + 1];  // The last has the unit's scales.
     Word block_scales;
 
     DIEMUX_PORTABLE void load(const std::uint8_t* tile, std::uint32_t units, std::uint32_t unit,
@@ -79,9 +78,9 @@ struct Packed {
       const std::uint8_t* record = tile + unit * kRecordBytes;
       DIEMUX_UNROLL
       for (int i = 0; i < Format::kWords; ++i) words[i] = get<4>(record + 4 * kPackedRows * i, row);
-      unit_scales = Format::kUnitScaleBytes > 0
-                        ? get<Format::kUnitScaleBytes>(record + kUnitScalesAt, row)
-                        : words[Format::kWords - 1];
+      words[Format::kWords] = Format::kUnitScaleBytes > 0
+                                  ? get<Format::kUnitScaleBytes>(record + kUnitScalesAt, row)
+                                  : words[Format::kWords - 1];
       block_scales = get<Format::kBlockScaleBytes>(tile + block_scales_at(units, unit), row);
     }
 
@@ -90,7 +89,7 @@ struct Packed {
       const float term = Format::term(words, i, table);
       if (Format::kUnitScaleBytes + Format::kBlockScaleBytes == 0) return term;
       const format::Affine affine =
-          Format::affine(unit_scales, block_scales, i * Format::kParts / kUnitWeights);
+          Format::affine(words[Format::kWords], block_scales, i * Format::kParts / kUnitWeights);
       const float scale =
           affine.scale * power_of_two(Format::kSumExponent - Format::term_exponent(i));
       if (Format::kZero == 0 && !Format::kHasOffset) return term * scale;

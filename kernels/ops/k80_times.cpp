@@ -22,7 +22,6 @@ constexpr double kSampleSPerToken = 0.17e-9;
 
 // The loop that multiplies weights without expanding them, in instructions for each weight.
 constexpr double kUnpackInstructions = 1.9;
-constexpr double kTableInstructions = 1.8;  // More, for types that look their levels up.
 constexpr double kRowInstructions = 1.17;
 constexpr double kInstructionsPerS = 1.5e12;
 
@@ -45,10 +44,18 @@ double weights_of(const Tensor& matrix) {
   return static_cast<double>(matrix.rows) * matrix.columns;
 }
 
+// What looking its codes up adds to a weight, as if it were instructions.
+double table_instructions(QuantType type) {
+  const std::string_view name = quant_info(type).name;
+  if (name.starts_with("IQ4") || type == QuantType::kMXFP4) return 2.9;
+  if (name.starts_with("IQ3")) return 1.8;
+  if (name.starts_with("IQ2")) return 1.4;
+  return name.starts_with("IQ1") ? 0.9 : 0;
+}
+
 double loop_seconds(const Tensor& matrix, double rows) {
-  const bool has_table = quant_info(matrix.type).name.starts_with("IQ");
   const double instructions =
-      kUnpackInstructions + (has_table ? kTableInstructions : 0) + kRowInstructions * rows;
+      kUnpackInstructions + table_instructions(matrix.type) + kRowInstructions * rows;
   return weights_of(matrix) * instructions / kInstructionsPerS;
 }
 

@@ -77,18 +77,20 @@ void fill_uniform(RandomBits random, float deviation, std::span<std::byte> bytes
   }
 }
 
-// Random codes, under F16 scales that vary from half of `scale` to one and a half times it.
+// Random codes, under scales that vary from half of `scale` to one and a half times it.
 template <QuantType kType>
 void fill_codes(RandomBits random, float scale, std::span<std::byte> bytes) {
   using Block = block::Block<kType>;
   constexpr bool kHasOffset = requires { Block::kOffsetAt; };
   constexpr int kChoices = 64;
-  std::array<std::uint16_t, kChoices> scales{};
+  std::array<float, kChoices> scales{};
+  std::array<std::uint16_t, kChoices> halves{};
   [[maybe_unused]] std::array<std::uint16_t, kChoices> offsets{};
   for (int i = 0; i < kChoices; ++i) {
     const float varied = scale * (0.5F + static_cast<float>(i) / kChoices);
     // Codes without an offset are lopsided, which scales of both signs even out.
-    scales[i] = float_to_half(kHasOffset || i % 2 == 0 ? varied : -varied);
+    scales[i] = kHasOffset || i % 2 == 0 ? varied : -varied;
+    halves[i] = float_to_half(scales[i]);
     if constexpr (kHasOffset) offsets[i] = float_to_half(varied * Block::kCentringOffset);
   }
 
@@ -98,9 +100,14 @@ void fill_codes(RandomBits random, float scale, std::span<std::byte> bytes) {
 
   constexpr std::size_t kBlockBytes = quant_info(kType).block_bytes;
   for (std::size_t start = 0; start < bytes.size(); start += kBlockBytes) {
-    const int choice = static_cast<int>(bytes[start + Block::kScaleAt]) % kChoices;
-    store(&bytes[start + Block::kScaleAt], scales[choice]);
-    if constexpr (kHasOffset) store(&bytes[start + Block::kOffsetAt], offsets[choice]);
+    if constexpr (requires { Block::kScaleAt; }) {
+      const int choice = static_cast<int>(bytes[start + Block::kScaleAt]) % kChoices;
+      store(&bytes[start + Block::kScaleAt], halves[choice]);
+      if constexpr (kHasOffset) store(&bytes[start + Block::kOffsetAt], offsets[choice]);
+    } else {
+      Block::store_scale(reinterpret_cast<std::uint8_t*>(&bytes[start]),
+                         scales[random.next() % kChoices]);
+    }
   }
 }
 

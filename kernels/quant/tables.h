@@ -10,6 +10,10 @@ namespace diemux::kernels {
 inline constexpr std::int8_t kIq4Levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                                1,    13,   25,  38,  53,  69,  89,  113};
 
+// The same for MXFP4: twice the floats with a sign, two bits of exponent and one of mantissa.
+inline constexpr std::int8_t kFp4Levels[16] = {0, 1,  2,  3,  4,  6,  8,  12,
+                                               0, -1, -2, -3, -4, -6, -8, -12};
+
 // IQ3_XXS: the magnitudes of four weights, the first in the lowest byte.
 inline constexpr std::uint32_t kIq3Grid[256] = {
     0x04040404, 0x04040414, 0x04040424, 0x04040C0C, 0x04040C1C, 0x04040C3E, 0x04041404, 0x04041414,

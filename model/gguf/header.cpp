@@ -24,25 +24,17 @@ struct StoredType {
 };
 
 // GGUF types without a kernel here. Knowing their sizes lets us check the files that hold them.
-constexpr std::array<StoredType, 18> kOtherTypes{{
+constexpr std::array<StoredType, 10> kOtherTypes{{
     {9, "Q8_1", 32, 36},
     {15, "Q8_K", 256, 292},
-    {16, "IQ2_XXS", 256, 66},
-    {17, "IQ2_XS", 256, 74},
-    {19, "IQ1_S", 256, 50},
-    {21, "IQ3_S", 256, 110},
-    {22, "IQ2_S", 256, 82},
     {24, "I8", 1, 1},
     {25, "I16", 1, 2},
     {26, "I32", 1, 4},
     {27, "I64", 1, 8},
     {28, "F64", 1, 8},
-    {29, "IQ1_M", 256, 56},
     {34, "TQ1_0", 256, 54},
     {35, "TQ2_0", 256, 66},
-    {39, "MXFP4", 32, 17},
     {40, "NVFP4", 64, 36},
-    {41, "Q1_0", 128, 18},
 }};
 
 // Reads a file from its start through a small buffer.

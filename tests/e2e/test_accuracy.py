@@ -1,5 +1,6 @@
 """The cpu backend's logits against programs that we did not write."""
 
+import re
 import shutil
 import subprocess
 
@@ -54,7 +55,44 @@ def test_matches_llama_cpp_on_its_own_mixes(mix, width, tmp_path):
     check_against_llama_cpp(tmp_path / "m.gguf")
 
 
-@pytest.mark.parametrize("type_name", [name for name in TYPES if name != "F32"])
+def save_importances(model, path):
+    """The smallest mixes are made only with these. Here all columns matter alike."""
+    from gguf import GGUFWriter
+
+    writer = GGUFWriter(path, "imatrix")
+    writer.add_array("imatrix.datasets", ["none"])
+    writer.add_uint32("imatrix.chunk_count", 1)
+    writer.add_uint32("imatrix.chunk_size", 1)
+    for name, tensor in model.tensors.items():
+        if len(tensor.shape) > 1:
+            experts = tensor.shape[2] if len(tensor.shape) > 2 else 1
+            writer.add_tensor(f"{name}.in_sum2", np.ones((experts, tensor.shape[0]), np.float32))
+            writer.add_tensor(f"{name}.counts", np.ones((experts, 1), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def quantizer_mixes():
+    usage = subprocess.run(["llama-quantize", "--help"], capture_output=True, text=True).stdout
+    return [name for name in re.findall(r"^ +\d+ +or +(\w+)", usage, re.M) if name[:2] != "TQ"]
+
+
+def test_every_mix_but_the_ternary_ones_matches_llama_cpp(tmp_path):
+    model = TinyModel(Spec("llama", layers=1, mixtral=True))
+    source, importances = model.save(tmp_path / "f32.gguf"), save_importances(model, tmp_path / "i")
+    mixes = quantizer_mixes()
+    assert {"IQ1_M", "IQ3_M", "MXFP4_MOE", "Q4_K_M"} < set(mixes)
+    for mix in mixes:
+        print(mix, end=": ")
+        run_tool("llama-quantize", "--imatrix", importances, source, tmp_path / "m.gguf", mix, 2)
+        check_against_llama_cpp(tmp_path / "m.gguf")
+
+
+# The package cannot decode Q1_0.
+@pytest.mark.parametrize("type_name", [name for name in TYPES if name not in ("F32", "Q1_0")])
 def test_weights_decode_exactly_as_the_gguf_package_does(type_name, tmp_path):
     from gguf import GGMLQuantizationType, dequantize
 

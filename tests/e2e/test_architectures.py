@@ -59,7 +59,7 @@ def test_refuses_a_key_by_name(key, value, words, tmp_path):
     [
         ("blk.1.ffn_up.weight", None, "blk.1.ffn_up.weight"),
         ("blk.1.ffn_up.weight", f32(np.ones((96, 160))), "[160, 96]"),
-        ("blk.1.ffn_up.weight", Tensor((96, 160), 39, bytes(3 * 17 * 160)), "MXFP4"),
+        ("blk.1.ffn_up.weight", Tensor((96, 160), 9, bytes(3 * 36 * 160)), "Q8_1"),
         ("blk.1.attn_q_norm.weight", f32(np.ones(32)), "would change the result"),
         ("output.bias", f32(np.ones(301)), "would change the result"),
     ],
@@ -89,7 +89,7 @@ def test_a_sliding_window_is_harmless_in_a_context_that_it_covers(tmp_path):
 
 def test_skips_vision_and_mtp_tensors_of_any_type(tmp_path):
     model = tiny("qwen35moe", mtp=True)
-    model.tensors["blk.2.ffn_gate_inp.weight"] = Tensor((96, 7), 39, bytes(3 * 17 * 7))
+    model.tensors["blk.2.ffn_gate_inp.weight"] = Tensor((96, 7), 9, bytes(3 * 36 * 7))
     model.tensors["v.blk.0.attn_q.weight"] = model.tensors["mm.0.weight"] = f32(np.ones((5, 7)))
     assert_same_bits(
         diemux_logits(model.save(tmp_path / "m.gguf"), TOKENS),

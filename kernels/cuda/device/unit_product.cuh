@@ -108,7 +108,8 @@ class UnitProduct {
   static constexpr int kWindow = kIsWide ? Format::kWords / 4 : Format::kWords;
   static constexpr int kPartWeights = kUnitWeights / Format::kParts;
 
-  DEVICE void spread_window(u32 (&words)[kLaneRows][kWindow]) const {
+  template <int Words>
+  DEVICE void spread_window(u32 (&words)[kLaneRows][Words]) const {
     UNROLL
     for (u32 i = 0; i < kLaneRows * kWindow; ++i)
       words[i % kLaneRows][i / kLaneRows] = window_[i / kLaneRows][i % kLaneRows];
@@ -117,8 +118,12 @@ class UnitProduct {
   template <u32 Stride, u32 Batch>
   DEVICE void multiply_at_once(const float* staged, const u32* table,
                                float (&totals)[Batch][kLaneRows]) const {
-    u32 words[kLaneRows][kWindow];
+    u32 words[kLaneRows][kWindow + 1];
     spread_window(words);
+    if constexpr (Format::kTermsReadScales) {
+      UNROLL
+      for (u32 r = 0; r < kLaneRows; ++r) words[r][kWindow] = unit_scales_[r];
+    }
 
     float dots[Batch][kLaneRows];
     float sums[Batch];

@@ -37,6 +37,14 @@ TYPES = {
     "IQ3_XXS": Type(18, 256, 98, 0, 150),
     "IQ4_NL": Type(20, 32, 18, 0, 67),
     "IQ4_XS": Type(23, 256, 136, 0, 1240),
+    "IQ3_S": Type(21, 256, 110, 0, 143),
+    "IQ2_XXS": Type(16, 256, 66, 0, 50),
+    "IQ2_XS": Type(17, 256, 74, 0, 55),
+    "IQ2_S": Type(22, 256, 82, 0, 57),
+    "IQ1_S": Type(19, 256, 50, 0, 7.4),
+    "IQ1_M": Type(29, 256, 56, spread=7.4),
+    "MXFP4": Type(39, 32, 17, spread=5.9),
+    "Q1_0": Type(41, 128, 18),
 }
 ARCHITECTURES = ["llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"]
 # Three special tokens, the 256 bytes, and enough more to make a number that no tile divides.
@@ -68,7 +76,13 @@ def random_matrix(random, type_name, shape, deviation):
     else:
         halves = scales * random.choice([-1, 1], scales.shape)
     fields = halves.astype("<f2").view(np.uint8)
-    blocks[:, kind.scale_at : kind.scale_at + fields.shape[1]] = fields
+    if type_name == "MXFP4":
+        blocks[:, :1] = 128 + np.round(np.log2(scales))
+    elif type_name == "IQ1_M":  # The scale is dealt out to the top nibbles of the last four pairs.
+        nibbles = fields.view("<u2") >> np.array([0, 4, 8, 12]) & 15
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
+    else:
+        blocks[:, kind.scale_at : kind.scale_at + fields.shape[1]] = fields
     return Tensor(shape, kind.id, blocks.tobytes())
 
 

@@ -217,13 +217,15 @@ TEST_F(Misconfigured, AWorkerInsistsOnItsOwnDie) {
               ThrowsMessage<DieError>(HasSubstr("must see only its own")));
 }
 
-TEST(CudaFootprint, RepackingGrowsNoTypeByMoreThanFourPercent) {
+TEST(CudaFootprint, RepackingGrowsOnlyTheSmallestTypesByMoreThanFourPercent) {
+  const std::map<std::string_view, double> limits{{"IQ1_M", 1.18}, {"Q1_0", 1.34}};
   for (const QuantInfo& info : kQuantTypes) {
     const std::uint32_t columns = info.block_weights > 32 ? 768 : 576;
     const Program program{.tensors = {{TensorUse::kMatrix, info.type, columns, 1024}}};
     const double growth = static_cast<double>(cuda::footprint(program).weight_bytes) /
                           static_cast<double>(1024 * row_bytes(info.type, columns));
-    EXPECT_THAT(growth, testing::AllOf(testing::Ge(1), testing::Le(1.04))) << info.name;
+    const double limit = limits.contains(info.name) ? limits.at(info.name) : 1.04;
+    EXPECT_THAT(growth, testing::AllOf(testing::Ge(1), testing::Le(limit))) << info.name;
   }
 }
 

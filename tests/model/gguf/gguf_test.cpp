@@ -186,9 +186,9 @@ TEST_F(GgufTest, AnyChangedByteGivesAnErrorOrReadableTensors) {
 }
 
 TEST_F(GgufTest, KeepsTensorsOfOtherTypesByName) {
-  ASSERT_EQ(error_opening(patched("blocks", 20, 39U)), "");
+  ASSERT_EQ(error_opening(patched("blocks", 20, 40U)), "");
   EXPECT_EQ(File(path()).tensor("blocks").type, std::nullopt);
-  EXPECT_EQ(File(path()).tensor("blocks").type_name, "MXFP4");
+  EXPECT_EQ(File(path()).tensor("blocks").type_name, "NVFP4");
   ASSERT_EQ(error_opening(patched("blocks", 20, 77U)), "");
   EXPECT_EQ(File(path()).tensor("blocks").type_name, "type 77");
 }
