@@ -48,7 +48,8 @@ void add_rig_options(std::vector<Option>& options, launch::RigOptions& rig) {
 void add_model_options(std::vector<Option>& options, launch::ModelOptions& model,
                        bool model_required) {
   const std::vector<Option> added{
-      {"--model", &model.model, "A GGUF file, or hf:OWNER/REPO[:QUANT]", model_required},
+      {"--model", &model.model, "A GGUF file, hf:OWNER/REPO[:QUANT] or ollama:NAME[:TAG]",
+       model_required},
       {"--dies", &model.dies,
        "How many dies to use (default: the fewest that fit; `serve` adds those that help)"},
       {"--die-ids", &model.die_ids, "Which dies to use, as 0,3 or as PCI addresses"},

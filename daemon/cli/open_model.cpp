@@ -3,6 +3,7 @@
 #include "daemon/cli/command.h"
 #include "daemon/launch/speculation_options.h"
 #include "daemon/owner/account.h"
+#include "model/hub/ollama.h"
 #include "model/hub/pull.h"
 
 namespace diemux::cli {
@@ -22,6 +23,7 @@ class Source {
   Source(std::string model, const std::optional<owner::Account>& account)
       : model_(std::move(model)) {
     if (!hub::is_hub_name(model_)) {
+      model_ = hub::local_path(model_);
       for (const std::string& path : gguf::shard_paths(model_))
         shards_.push_back(gguf::open_shard(path));
       return;

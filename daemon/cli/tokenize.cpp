@@ -25,7 +25,7 @@ Command describe() {
   return {
       "tokenize",
       "Print the token ids of stdin, with no BOS and no control tokens",
-      {{"--model", model.get(), "A GGUF file, or hf:OWNER/REPO[:QUANT]", true}},
+      {{"--model", model.get(), "A GGUF file, hf:OWNER/REPO[:QUANT] or ollama:NAME[:TAG]", true}},
       [model] { return run(*model); },
   };
 }

@@ -13,6 +13,7 @@
 
 #include "daemon/launch/launch.h"
 #include "model/hub/name.h"
+#include "model/hub/ollama.h"
 
 namespace diemux::config {
 namespace {
@@ -91,6 +92,7 @@ std::vector<std::string> parse_api_keys(const std::string& text, const std::stri
 std::string default_model_name(const std::string& source) {
   std::string name = source.substr(source.rfind('/') + 1);
   if (hub::is_hub_name(source)) return name;
+  if (hub::is_ollama_name(source)) return source.substr(hub::kOllamaPrefix.size());
   if (name.ends_with(".gguf")) name.resize(name.size() - std::strlen(".gguf"));
   const std::size_t shard = name.rfind("-00001-of-");
   return shard == 0 ? name : name.substr(0, shard);

@@ -10,6 +10,7 @@
 #include "daemon/launch/speculation_options.h"
 #include "daemon/launch/split_options.h"
 #include "model/hub/name.h"
+#include "model/hub/ollama.h"
 
 namespace diemux::config {
 namespace {
@@ -155,7 +156,7 @@ void read_speculation(Section& section, launch::ModelOptions& options) {
   section.text("speculate", options.speculate, launch::speculation_modes());
   section.text("draft", options.draft);
   section.count("draft_tokens", options.draft_tokens, 1, launch::kMaxDraftTokens);
-  if (!hub::is_hub_name(options.draft)) options.draft = section.resolved(options.draft);
+  if (hub::is_path(options.draft)) options.draft = section.resolved(options.draft);
 }
 
 Model read_model(Section section, const std::vector<Model>& earlier) {
@@ -184,7 +185,7 @@ Model read_model(Section section, const std::vector<Model>& earlier) {
   section.reject_other_keys("of [[model]]");
 
   if (options.model.empty()) section.reject("source", "is missing: a GGUF file, or hf:OWNER/REPO");
-  if (!hub::is_hub_name(options.model)) options.model = section.resolved(options.model);
+  if (hub::is_path(options.model)) options.model = section.resolved(options.model);
   if (const std::string problem = model_name_problem(model.name); !problem.empty()) {
     section.reject("name", problem);
   }

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 
 #include "barswap/slot/sim_slot.h"
 #include "barswap/slot/swap_slot.h"
@@ -17,6 +18,7 @@
 #include "daemon/owner/owner.h"
 #include "daemon/sim/hardware.h"
 #include "daemon/worker/worker.h"
+#include "model/hub/ollama.h"
 
 namespace diemux::launch {
 namespace {
@@ -107,13 +109,14 @@ void prepare_gpus(owner::Setup& setup, const RigInfo& rig, const barswap::Survey
 }
 
 std::function<posix::Fd(const std::string&)> model_opener(const Grants& grants) {
-  std::vector<std::string> files;
+  // By the names that the server asks for. Manifests are read now, before any client can be heard.
+  std::map<std::string, std::string> files;
   for (const std::string& model : grants.models) {
     if (hub::is_hub_name(model)) continue;
-    for (const std::string& shard : gguf::shard_paths(model)) files.push_back(shard);
+    for (const std::string& shard : gguf::shard_paths(model)) files[shard] = hub::local_path(shard);
   }
   return [files, &grants](const std::string& path) {
-    if (std::find(files.begin(), files.end(), path) != files.end()) return gguf::open_shard(path);
+    if (files.contains(path)) return gguf::open_shard(files.at(path));
     return owner::open_in_model_folders(grants.model_folders, path);
   };
 }

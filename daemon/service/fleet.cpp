@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "daemon/launch/launch.h"
+#include "model/hub/ollama.h"
 
 namespace diemux::service {
 namespace {
@@ -19,7 +20,7 @@ using rig::Roster;
 void refuse_unreachable(const std::string& source, const config::Config& config) {
   const std::vector<std::string> configured = config.sources();
   if (std::ranges::find(configured, source) != configured.end()) return;
-  if (hub::is_hub_name(source)) {
+  if (!hub::is_path(source)) {
     throw Refusal(
         "a running daemon loads only files from its model_folders, and configured models");
   }

@@ -119,9 +119,10 @@ void store_row(const Attention& op, const StepContext& step, const Pages& pages,
 // Turns one head's products for a page into exp(score - highest), and rescales what the earlier
 // pages gave to the new highest score.
 void exponentiate(const HeadGroup& group, std::size_t head, std::size_t tokens,
-                  std::size_t head_size) {
+                  const Attention& op) {
   float* scores = group.scores + head * kPageTokens;
-  const float scale = 1 / std::sqrt(static_cast<float>(head_size));
+  const std::size_t head_size = op.head_size;
+  const float scale = op.score_scale();
   float highest = group.highest[head];
   for (std::size_t i = 0; i < tokens; ++i) highest = std::max(highest, scores[i] *= scale);
   float mass = 0;
@@ -157,7 +158,7 @@ void attend(const Attention& op, const StepContext& step, const Pages& pages, st
     step.multiplier.multiply({pages.first_tokens(page, kv_head, Pages::kKeys, tokens),
                               group.queries, group.heads, group.scores, kPageTokens},
                              group.decoded);
-    for (std::size_t head = 0; head < group.heads; ++head) exponentiate(group, head, tokens, size);
+    for (std::size_t head = 0; head < group.heads; ++head) exponentiate(group, head, tokens, op);
     step.multiplier.add_rows(pages.first_tokens(page, kv_head, Pages::kValues, tokens),
                              group.scores, kPageTokens, group.heads, group.sums, group.decoded);
   }

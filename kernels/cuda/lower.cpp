@@ -237,7 +237,7 @@ class Lowering {
             .rotates_halves = attention.pairs == RopePairs::kHalves,
             .gated = attention.gated != 0,
             .epsilon = attention.epsilon,
-            .score_scale = 1 / std::sqrt(static_cast<float>(attention.head_size))};
+            .score_scale = attention.score_scale()};
   }
 
   DeltaNetArgs arguments(const DeltaNet& net) const {

@@ -195,6 +195,7 @@ class Validator {
     require(within(op.head_size, 1, kMaxHeadSize) && op.head_size % multiple == 0,
             "unsupported head size");
     require(op.gated <= 1 && op.pairs <= RopePairs::kHalves, "unknown option");
+    require(std::isfinite(op.score_factor) && op.score_factor > 0, "bad score factor");
     require(op.rotary_size % 2 == 0 && op.rotary_size <= op.head_size, "bad rotary size");
     buffer(op.query, op.heads * op.head_size * (1 + op.gated));
     buffer(op.key, op.kv_heads * op.head_size);

@@ -6,6 +6,7 @@
 // Below, N(x, w) = w * x / sqrt(mean(x^2) + epsilon), and all arithmetic is F32.
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -84,7 +85,7 @@ enum class RopePairs : std::uint32_t {
 };
 
 // Causal attention over this operation's own KV pages. Per head: normalise q and k if there are
-// norms, rotate them, store k and v, then softmax(q . k / sqrt(head_size)) . v over the stored
+// norms, rotate them, store k and v, then softmax(q . k * score_scale()) . v over the stored
 // (so rounded) keys and values. Query head j reads KV head j / (heads / kv_heads).
 struct Attention {
   BufferId query = kNone;  // If `gated`, each head's query is followed by as many gate values.
@@ -102,6 +103,9 @@ struct Attention {
   TensorId frequencies = kNone;
   std::uint32_t rotary_size = 0;
   RopePairs pairs = RopePairs::kAdjacent;
+  float score_factor = 1;
+
+  float score_scale() const { return score_factor / std::sqrt(static_cast<float>(head_size)); }
 };
 
 // The gated delta rule over this operation's own recurrent states, which are zero at position 0.

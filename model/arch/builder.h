@@ -46,6 +46,9 @@ class Builder {
   // The first (0) or second (1) `rows` of every expert of a tensor that has twice as many.
   kernels::TensorId half_of_fused(std::string_view name, std::uint32_t half, std::uint32_t columns,
                                   std::uint32_t rows, std::uint32_t experts);
+  void scale_first_values(kernels::TensorId vector, std::uint32_t count, float factor) {
+    stage_.sources.at(vector).factors.assign(count, factor);
+  }
   // A vector that all layers share, computed once.
   kernels::TensorId computed(const std::string& name,
                              const std::function<std::vector<float>()>& compute);

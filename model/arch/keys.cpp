@@ -30,7 +30,21 @@ std::uint32_t Keys::size(std::string_view key, std::uint32_t highest) const {
 
 std::uint32_t Keys::size_or(std::string_view key, std::uint32_t fallback,
                             std::uint32_t highest) const {
-  const std::uint32_t value = get_or(key, fallback);
+  return checked_size(key, get_or(key, fallback), highest);
+}
+
+std::uint32_t Keys::layers_size_or(std::string_view key, std::uint32_t layer,
+                                   std::uint32_t fallback) const {
+  if (!has(key) || !file_.metadata().value(full_name(key)).is_array) return size_or(key, fallback);
+  const auto sizes = file_.metadata().get<std::vector<std::uint32_t>>(full_name(key));
+  if (layer >= sizes.size()) {
+    refuse(file_, fmt::format("{} has no entry for layer {}", full_name(key), layer));
+  }
+  return checked_size(key, sizes[layer], kMaxSize);
+}
+
+std::uint32_t Keys::checked_size(std::string_view key, std::uint32_t value,
+                                 std::uint32_t highest) const {
   if (value == 0 || value > highest) {
     require(false, key, value, fmt::format("it must be from 1 to {}", highest));
   }
@@ -48,27 +62,24 @@ void Keys::require(bool holds, std::string_view key, double value, std::string_v
 }
 
 void Keys::refuse_unsupported_settings() const {
-  const auto scaling = get_or<std::string>("rope.scaling.type", "linear");
-  if (scaling != "none" && scaling != "linear") {
-    refuse(file_, fmt::format("rope scaling '{}' is not supported; use the model's plain version",
-                              gguf::printable(scaling)));
-  }
-  // A factor of 0 stands for none.
-  for (const char* key : {"rope.scaling.factor", "rope.scale_linear"}) {
-    const float factor = get_or(key, 0.0F);
-    require(scaling == "none" || factor == 0 || factor == 1, key, factor,
-            "linear rope scaling is not supported; use the model's plain version");
-  }
-  for (const char* key : {"rope.scaling.attn_factor", "expert_weights_scale", "embedding_scale",
-                          "residual_scale", "logit_scale"}) {
+  for (const char* key :
+       {"rope.scaling.attn_factor", "rope.scaling.yarn_attn_factor", "expert_weights_scale",
+        "embedding_scale", "residual_scale", "logit_scale"}) {
     const float factor = get_or(key, 0.0F);
     require(factor == 0 || factor == 1, key, factor, "that setting is not supported");
   }
-  for (const char* key : {"attention.scale", "attention.clamp_kqv", "attention.max_alibi_bias",
-                          "attn_logit_softcapping", "final_logit_softcapping"}) {
+  for (const char* key :
+       {"rope.scaling.yarn_log_multiplier", "attention.scale", "attention.clamp_kqv",
+        "attention.max_alibi_bias", "attn_logit_softcapping", "final_logit_softcapping"}) {
     const float value = get_or(key, 0.0F);
     require(value == 0, key, value, "that setting is not supported");
   }
+  // Any negative value stands for the usual 1.
+  const float mix = get_or("rope.scaling.yarn_ext_factor", 1.0F);
+  require(mix == 1 || mix < 0, "rope.scaling.yarn_ext_factor", mix,
+          "that setting is not supported");
+  require(get_or("rope.scaling.yarn_truncate", true), "rope.scaling.yarn_truncate", 0,
+          "that setting is not supported");
   require(get_or("attention.causal", true), "attention.causal", 0,
           "only models that generate text are supported");
 }

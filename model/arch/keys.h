@@ -18,6 +18,7 @@ class Keys {
 
   explicit Keys(const gguf::File& file);
 
+  const gguf::File& file() const { return file_; }
   const std::string& architecture() const { return architecture_; }
   std::string full_name(std::string_view key) const;
   bool has(std::string_view key) const;
@@ -30,6 +31,9 @@ class Keys {
   std::uint32_t size(std::string_view key, std::uint32_t highest = kMaxSize) const;
   std::uint32_t size_or(std::string_view key, std::uint32_t fallback,
                         std::uint32_t highest = kMaxSize) const;
+  // The key may also have an entry for each layer.
+  std::uint32_t layers_size_or(std::string_view key, std::uint32_t layer,
+                               std::uint32_t fallback) const;
   // Finite and above 0.
   float positive(std::string_view key) const;
 
@@ -40,6 +44,9 @@ class Keys {
   void refuse_unsupported_settings() const;
 
  private:
+  std::uint32_t checked_size(std::string_view key, std::uint32_t value,
+                             std::uint32_t highest) const;
+
   const gguf::File& file_;
   std::string architecture_;
 };

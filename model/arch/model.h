@@ -53,7 +53,8 @@ struct Source {
   // Of a fused tensor, each expert takes its rows from `first_row` of `rows_in_file`.
   std::uint32_t first_row = 0;
   std::uint32_t rows_in_file = 0;
-  std::vector<float> values;  // Computed, if there is no `tensor`.
+  std::vector<float> values;   // Computed, if there is no `tensor`.
+  std::vector<float> factors;  // Of the first values of a vector's `tensor`.
   // For a rank: what the above describe, and its part of that.
   kernels::Tensor whole;
   std::optional<kernels::Cut> cut;

@@ -1,8 +1,9 @@
 #include "model/arch/parts.h"
 
-#include <cmath>
 #include <initializer_list>
 #include <string>
+
+#include "model/arch/rope.h"
 
 namespace diemux::arch {
 namespace {
@@ -49,22 +50,10 @@ void add_to_residual(Builder& builder, const std::string& name, BufferId input,
   project(builder, name, input, kNone, {{name, kResidual, Combine::kAdd, sigmoid_scale}});
 }
 
-std::vector<float> rope_frequencies(const Builder& builder, std::uint32_t rotary_size) {
-  const Keys& keys = builder.keys();
-  const double base = keys.has("rope.freq_base") ? keys.positive("rope.freq_base") : 10000;
-  const std::vector<float> factors = builder.read_global(kRopeFactors, rotary_size / 2);
-  std::vector<float> frequencies(rotary_size / 2);
-  for (std::size_t i = 0; i < frequencies.size(); ++i) {
-    const double frequency = std::pow(base, -2.0 * static_cast<double>(i) / rotary_size);
-    frequencies[i] = static_cast<float>(factors.empty() ? frequency : frequency / factors[i]);
-  }
-  return frequencies;
-}
-
-kernels::Attention attention_shape(const Keys& keys, std::uint32_t width) {
+kernels::Attention attention_shape(const Keys& keys, std::uint32_t width, std::uint32_t layer) {
   kernels::Attention op;
   op.heads = keys.size("attention.head_count", kMaxHeads);
-  op.kv_heads = keys.size_or("attention.head_count_kv", op.heads);
+  op.kv_heads = keys.layers_size_or("attention.head_count_kv", layer, op.heads);
   keys.require(op.heads % op.kv_heads == 0, "attention.head_count_kv", op.kv_heads,
                "it must divide the number of heads");
   op.head_size = keys.size_or("attention.key_length", width / op.heads, kernels::kMaxHeadSize);
@@ -90,6 +79,8 @@ kernels::DeltaNet delta_net_shape(const Keys& keys) {
   const std::uint32_t inner_size = keys.size("ssm.inner_size");
   keys.require(inner_size == op.value_heads * op.head_size, "ssm.inner_size", inner_size,
                "only ssm.time_step_rank times ssm.state_size is supported");
+  keys.require(keys.get_or("ssm.v_head_reordered", true), "ssm.v_head_reordered", 0,
+               "only the usual order of value heads is supported; use a newer conversion");
   const std::uint32_t taps = keys.size("ssm.conv_kernel");
   keys.require(taps == kernels::kConvTaps, "ssm.conv_kernel", taps, "only 4 is supported");
   return op;
@@ -99,7 +90,7 @@ kernels::DeltaNet delta_net_shape(const Keys& keys) {
 
 void add_attention(Builder& builder, const AttentionStyle& style) {
   const TensorId norm = begin_part(builder, "attn_norm");
-  kernels::Attention op = attention_shape(builder.keys(), builder.width());
+  kernels::Attention op = attention_shape(builder.keys(), builder.width(), builder.layer());
   op.gated = style.gated ? 1 : 0;
   op.pairs = style.pairs;
   op.epsilon = builder.epsilon();
@@ -113,6 +104,14 @@ void add_attention(Builder& builder, const AttentionStyle& style) {
   if (style.head_norms) {
     op.query_norm = builder.vector("attn_q_norm.weight", {op.head_size});
     op.key_norm = builder.vector("attn_k_norm.weight", {op.head_size});
+  }
+  const float factor = rope_score_factor(builder.keys());
+  if (op.rotary_size == op.head_size) {
+    op.score_factor = factor;
+  } else if (factor != 1) {
+    builder.keys().require(style.head_norms, "rope.dimension_count", op.rotary_size,
+                           "with YaRN this architecture must turn the whole head");
+    builder.scale_first_values(op.query_norm, op.rotary_size, factor);
   }
   op.frequencies = builder.computed("rope frequencies",
                                     [&] { return rope_frequencies(builder, op.rotary_size); });
@@ -139,7 +138,9 @@ void add_delta_net(Builder& builder) {
 
   op.convolution = builder.vector("ssm_conv1d.weight", {kernels::kConvTaps, channels});
   op.decay = builder.vector("ssm_a", {op.value_heads});
-  op.alpha_bias = builder.vector("ssm_dt.bias", {op.value_heads});
+  // Ollama's converter leaves out the suffix.
+  op.alpha_bias =
+      builder.vector(builder.has("ssm_dt") ? "ssm_dt" : "ssm_dt.bias", {op.value_heads});
   op.norm = builder.vector("ssm_norm.weight", {op.head_size});
   builder.emit("delta_net", op);
   add_to_residual(builder, "ssm_out", op.output);

@@ -14,6 +14,7 @@ std::vector<float> vector_values(const Source& source, std::size_t length) {
   if (source.tensor == nullptr) return source.values;
   std::vector<float> values(length);
   kernels::dequantize_row(*source.tensor->type, source.file->read_all(*source.tensor), values);
+  for (std::size_t i = 0; i < source.factors.size(); ++i) values.at(i) *= source.factors[i];
   return values;
 }
 

@@ -16,6 +16,8 @@ constexpr std::uint64_t kMaxWeights = std::uint64_t{1}
                                       << 48;  // Keeps byte counts from overflowing.
 constexpr std::uint32_t kMaxAlignment = 1 << 24;
 
+constexpr std::uint32_t kMaxArrayDepth = 64;
+
 struct StoredType {
   std::uint32_t id;
   std::string_view name;
@@ -130,27 +132,41 @@ void read_preamble(Cursor& cursor, const std::string& path) {
   throw Error(fmt::format("{} is GGUF version {}; only versions 2 and 3 are read", path, version));
 }
 
-Value read_value(Cursor& cursor, const std::string& key) {
-  Value value{.type = cursor.number<ValueType>()};
-  std::uint64_t count = 1;
-  if (value.type == ValueType::kArray) {
-    value.is_array = true;
-    value.type = cursor.number<ValueType>();
-    count = cursor.count("items in an array", kMaxArrayItems);
-  }
-  if (value.type == ValueType::kString) {
+// No key that we use has arrays of arrays, so only their outermost type is kept.
+Value read_array(Cursor& cursor, const std::string& key, std::uint32_t depth);
+
+Value read_items(Cursor& cursor, const std::string& key, ValueType type, std::uint64_t count,
+                 std::uint32_t depth) {
+  Value value{.type = type, .is_array = depth > 0};
+  if (type == ValueType::kString) {
     cursor.expect(count, sizeof(std::uint64_t), sizeof(std::string));
     value.strings.resize(count);
     for (std::string& text : value.strings)
       text = cursor.bytes(cursor.count("bytes in a string", kMaxStringBytes));
-  } else if (value_bytes(value.type) != 0) {
-    value.numbers = cursor.bytes(count, value_bytes(value.type));
+  } else if (value_bytes(type) != 0) {
+    value.numbers = cursor.bytes(count, value_bytes(type));
+  } else if (type == ValueType::kArray) {
+    cursor.expect(count, sizeof(ValueType) + sizeof(std::uint64_t), sizeof(Value));
+    for (std::uint64_t i = 0; i < count; ++i) read_array(cursor, key, depth + 1);
   } else {
-    cursor.damaged(
-        fmt::format("the key {} holds {}", printable(key),
-                    value.type == ValueType::kArray ? "nested arrays" : "an unknown type"));
+    cursor.damaged(fmt::format("the key {} holds an unknown type", printable(key)));
   }
   return value;
+}
+
+Value read_array(Cursor& cursor, const std::string& key, std::uint32_t depth) {
+  if (depth > kMaxArrayDepth) {
+    cursor.damaged(fmt::format("the key {} nests arrays past the limit of {}", printable(key),
+                               kMaxArrayDepth));
+  }
+  const auto type = cursor.number<ValueType>();
+  return read_items(cursor, key, type, cursor.count("items in an array", kMaxArrayItems), depth);
+}
+
+Value read_value(Cursor& cursor, const std::string& key) {
+  const auto type = cursor.number<ValueType>();
+  return type == ValueType::kArray ? read_array(cursor, key, 1)
+                                   : read_items(cursor, key, type, 1, 0);
 }
 
 void set_type(const Cursor& cursor, Tensor& tensor, std::uint32_t id, std::uint64_t weights) {

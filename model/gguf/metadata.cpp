@@ -150,7 +150,7 @@ const Value& Metadata::value(std::string_view key) const {
 template <typename T>
 T Metadata::get(std::string_view key) const {
   std::optional<T> decoded = decode<T>(value(key));
-  if (!decoded) throw_mismatch<T>(source_, key);
+  if (!decoded || value(key).type == ValueType::kArray) throw_mismatch<T>(source_, key);
   return std::move(*decoded);
 }
 

@@ -40,7 +40,7 @@ std::size_t value_bytes(ValueType type);
 
 // One value, or an array of values of one type.
 struct Value {
-  ValueType type = ValueType::kU32;  // Of the elements, never kArray.
+  ValueType type = ValueType::kU32;  // Of the elements. If they are arrays, none is kept.
   bool is_array = false;
   std::string numbers;               // Packed as in the file, unless the type is kString.
   std::vector<std::string> strings;  // If the type is kString.

@@ -8,7 +8,6 @@
 #include "model/gguf/io.h"
 
 namespace diemux::hub {
-namespace {
 
 bool is_plain(std::string_view part) {
   constexpr std::size_t kMaxBytes = 160;
@@ -17,8 +16,6 @@ bool is_plain(std::string_view part) {
            return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
          });
 }
-
-}  // namespace
 
 std::string upper_case(std::string text) {
   for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));

@@ -20,7 +20,10 @@ struct ModelName {
   std::string id() const { return owner + "/" + repo; }
 };
 
-// Whether a --model argument names a repository. Anything else is a path.
+// Whether it is safe as a file's name, and in a URL.
+bool is_plain(std::string_view part);
+
+// Whether a --model argument names a repository.
 inline bool is_hub_name(std::string_view model) {
   return model.starts_with("hf:");
 }

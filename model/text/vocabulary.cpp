@@ -40,6 +40,10 @@ Vocabulary read_vocabulary(const gguf::File& file) {
   for (const char* key : {"tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id"}) {
     if (const auto token = metadata.find<Token>(key)) vocabulary.turn_ends.push_back(*token);
   }
+  // Ollama's converter lists them all.
+  for (const Token token : metadata.get_or("tokenizer.ggml.eos_token_ids", std::vector<Token>())) {
+    vocabulary.turn_ends.push_back(token);
+  }
   vocabulary.add_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token");
   vocabulary.add_space_prefix = metadata.get_or("tokenizer.ggml.add_space_prefix", true);
   return vocabulary;

@@ -23,6 +23,10 @@ constexpr std::string_view kQwen2 = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\
 constexpr std::string_view kQwen35 =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
     R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kTekken =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 const SplitRule& find_rule(std::string_view name) {
   static const SplitRule kRules[] = {
@@ -30,6 +34,8 @@ const SplitRule& find_rule(std::string_view name) {
       {.name = "llama-bpe", .patterns = {kLlama3}, .keeps_known_words = true, .adds_bos = true},
       {.name = "qwen2", .patterns = {kQwen2}, .normalizes = true},
       {.name = "qwen35", .patterns = {kQwen35}, .normalizes = true},
+      {.name = "deepseek-r1-qwen", .patterns = {kQwen2}, .normalizes = true},
+      {.name = "tekken", .patterns = {kTekken}, .keeps_known_words = true, .adds_bos = true},
       {.name = "smollm", .patterns = {R"(\p{N})", kGpt2}},
   };
   std::string known;

@@ -4,6 +4,7 @@ import inspect
 import io
 import json
 import random
+import re
 import subprocess
 
 import pytest
@@ -94,16 +95,19 @@ def trained():
 def reference_for(split, vocabulary, merges):
     """The split as transformers builds it."""
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers
-    from transformers import Qwen2Tokenizer, Qwen3_5Tokenizer
+    from transformers import Qwen2Tokenizer, Qwen3_5Tokenizer, tokenization_utils_tokenizers
     from transformers.convert_slow_tokenizer import TikTokenConverter
 
-    if split in ("qwen2", "qwen35"):
-        family = Qwen2Tokenizer if split == "qwen2" else Qwen3_5Tokenizer
+    if "qwen" in split:
+        family = Qwen3_5Tokenizer if split == "qwen35" else Qwen2Tokenizer
         return family(vocab=vocabulary, merges=merges).backend_tokenizer
-    if split == "llama-bpe":
+    if split in ("llama-bpe", "tekken"):
         # Without their merges, the last tokens can only be found whole.
         tokenizer = Tokenizer(models.BPE(vocabulary, merges[:100], ignore_merges=True))
         pattern = inspect.signature(TikTokenConverter).parameters["pattern"].default
+        if split == "tekken":  # It has this one only to repair Mistral's files with.
+            source = inspect.getsource(tokenization_utils_tokenizers)
+            (pattern,) = re.findall(r'r"(.*\\p\{Lu\}.*)"', source)
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
             [
                 pre_tokenizers.Split(Regex(pattern), "isolated"),
@@ -117,7 +121,9 @@ def reference_for(split, vocabulary, merges):
     return tokenizer
 
 
-@pytest.mark.parametrize("split", ["gpt-2", "smollm", "llama-bpe", "qwen2", "qwen35"])
+@pytest.mark.parametrize(
+    "split", ["gpt-2", "smollm", "llama-bpe", "qwen2", "qwen35", "deepseek-r1-qwen", "tekken"]
+)
 def test_each_split_matches_tokenizers(split, trained, tmp_path):
     from tokenizers import AddedToken
 

@@ -146,7 +146,6 @@ TEST_F(GgufTest, RefusesImpossibleHeaders) {
   EXPECT_THAT(error_opening(patched("GGUF", 12, kMaxKeys + 1)), HasSubstr("keys; the limit"));
   EXPECT_THAT(error_opening(patched("GGUF", 20, kHuge)), HasSubstr("in a name; the limit"));
   EXPECT_THAT(error_opening(patched("count", 0, 13U)), HasSubstr("unknown type"));
-  EXPECT_THAT(error_opening(patched("words", 4, ValueType::kArray)), HasSubstr("nested arrays"));
   EXPECT_THAT(error_opening(patched("words", 8, kMaxArrayItems)), HasSubstr("inside the header"));
   EXPECT_THAT(error_opening(patched("words", 8, kMaxArrayItems + 1)),
               HasSubstr("in an array; the limit"));

@@ -1,0 +1,91 @@
+#include "model/arch/rope.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "model/arch/parts.h"
+#include "model/gguf/io.h"
+
+namespace diemux::arch {
+namespace {
+
+struct Scaling {
+  double stretch = 1;
+  bool is_yarn = false;
+};
+
+double positive_or(const Keys& keys, std::string_view key, double fallback) {
+  return keys.has(key) ? keys.positive(key) : fallback;
+}
+
+Scaling scaling_of(const Keys& keys) {
+  const auto type = keys.get_or<std::string>("rope.scaling.type", "linear");
+  if (type != "none" && type != "linear" && type != "yarn") {
+    refuse(keys.file(),
+           fmt::format("rope scaling '{}' is not supported; use the model's plain version",
+                       gguf::printable(type)));
+  }
+  const char* key = keys.has("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
+  // A factor of 0 stands for none.
+  if (type == "none" || keys.get_or(key, 0.0F) == 0) return {};
+  return {keys.positive(key), type == "yarn"};
+}
+
+// How much of the stretch a pair gets: none if it turns often within the context that the model was
+// trained on, and all if it turns less than once.
+class YarnRamp {
+ public:
+  YarnRamp(const Keys& keys, double base, std::uint32_t rotary_size) {
+    keys.require(base > 1, "rope.freq_base", base, "YaRN needs more than 1");
+    const double context = keys.size_or("rope.scaling.original_context_length",
+                                        keys.size("context_length", UINT32_MAX), UINT32_MAX);
+    const auto pair_that_turns = [&](std::string_view key, double usual_turns) {
+      const double radians = 2 * std::numbers::pi * positive_or(keys, key, usual_turns);
+      return rotary_size * std::log(context / radians) / (2 * std::log(base));
+    };
+    first_ = std::max(std::floor(pair_that_turns("rope.scaling.yarn_beta_fast", 32)), 0.0);
+    last_ =
+        std::min(std::ceil(pair_that_turns("rope.scaling.yarn_beta_slow", 1)), rotary_size - 1.0);
+  }
+
+  double share(double pair) const {
+    return std::clamp((pair - first_) / std::max(last_ - first_, 0.001), 0.0, 1.0);
+  }
+
+ private:
+  double first_;
+  double last_;
+};
+
+}  // namespace
+
+std::vector<float> rope_frequencies(const Builder& builder, std::uint32_t rotary_size) {
+  const Keys& keys = builder.keys();
+  const double base = positive_or(keys, "rope.freq_base", 10000);
+  const Scaling scaling = scaling_of(keys);
+  std::optional<YarnRamp> ramp;
+  if (scaling.is_yarn) ramp.emplace(keys, base, rotary_size);
+  const std::vector<float> factors = builder.read_global(kRopeFactors, rotary_size / 2);
+  std::vector<float> frequencies(rotary_size / 2);
+  for (std::uint32_t pair = 0; pair < frequencies.size(); ++pair) {
+    double frequency = std::pow(base, -2.0 * pair / rotary_size);
+    if (!factors.empty()) frequency /= factors[pair];
+    const double share = ramp ? ramp->share(pair) : 1;
+    frequencies[pair] = static_cast<float>(frequency * (1 - share + share / scaling.stretch));
+  }
+  return frequencies;
+}
+
+float rope_score_factor(const Keys& keys) {
+  const Scaling scaling = scaling_of(keys);
+  if (!scaling.is_yarn || scaling.stretch == 1) return 1;
+  keys.require(scaling.stretch > 1, "rope.scaling.factor", scaling.stretch, "YaRN needs 1 or more");
+  // Of the query, and of the key.
+  const double length = 1 + 0.1 * std::log(scaling.stretch);
+  return static_cast<float>(length * length);
+}
+
+}  // namespace diemux::arch
