@@ -9,6 +9,7 @@
 #include "daemon/cli/model_options.h"
 #include "daemon/cli/open_model.h"
 #include "daemon/cli/plan_alternatives.h"
+#include "daemon/cli/serve_warnings.h"
 #include "daemon/launch/choose_rig.h"
 #include "daemon/launch/drafting.h"
 #include "daemon/launch/session.h"
@@ -125,6 +126,7 @@ int run(const Arguments& arguments) {
   request.takes_spare_dies = launch::gains_from_dies(rig);
 
   const ModelFiles files = open_model_files(arguments.model);
+  warn_of_what_serve_refuses(*files.model);
   const arch::Model model =
       launch::with_drafter(arch::Model(files.model), arguments.model, files.head, files.draft);
   const split::Plan plan = split::choose_plan(model, request);

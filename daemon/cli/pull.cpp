@@ -96,7 +96,7 @@ Command describe() {
       "Fetch a model, converting it if need be, and print its path",
       {
           {"MODEL", &arguments->model,
-           "hf:OWNER/REPO[:QUANT], a checkpoint folder, or a GGUF to check"},
+           "hf:OWNER/REPO[@REVISION][:QUANT], a checkpoint folder, or a GGUF to check"},
           {"--model", &arguments->named_model, "The same, as other commands spell it"},
           {"--update", &arguments->update, "Ask the hub for a newer version of a cached model"},
           {"--quant", &arguments->quant,

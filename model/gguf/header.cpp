@@ -39,6 +39,10 @@ constexpr std::array<StoredType, 10> kOtherTypes{{
     {40, "NVFP4", 64, 36},
 }};
 
+struct CutShort : Error {
+  using Error::Error;
+};
+
 // Reads a file from its start through a small buffer.
 class Cursor {
  public:
@@ -58,7 +62,7 @@ class Cursor {
   // Checks, before anything is allocated, that `count` items fit in the file and in memory.
   void expect(std::uint64_t count, std::uint64_t stored_bytes, std::uint64_t memory_bytes) {
     if (count > (size_ - position_) / stored_bytes) {
-      throw Error(fmt::format(
+      throw CutShort(fmt::format(
           "{} is cut short: its {} bytes end inside the header; download it again", path_, size_));
     }
     if (memory_bytes != 0 && count > budget_bytes_ / memory_bytes) {
@@ -237,10 +241,7 @@ void place_tensors(const Cursor& cursor, const std::string& path, Header& header
   }
 }
 
-}  // namespace
-
-Header read_header(int fd, const std::string& path, std::uint64_t& budget_bytes) {
-  Cursor cursor(fd, path, budget_bytes);
+Header read_entries(Cursor& cursor, const std::string& path) {
   read_preamble(cursor, path);
   const std::uint64_t tensors = cursor.count("tensors", kMaxTensors);
   const std::uint64_t keys = cursor.count("keys", kMaxKeys);
@@ -251,8 +252,27 @@ Header read_header(int fd, const std::string& path, std::uint64_t& budget_bytes)
     header.metadata.set_value(key, read_value(cursor, key));
   }
   for (std::uint64_t i = 0; i < tensors; ++i) header.tensors.push_back(read_tensor(cursor));
+  return header;
+}
+
+}  // namespace
+
+Header read_header(int fd, const std::string& path, std::uint64_t& budget_bytes) {
+  Cursor cursor(fd, path, budget_bytes);
+  Header header = read_entries(cursor, path);
   place_tensors(cursor, path, header);
   return header;
+}
+
+std::optional<Header> read_header_so_far(int fd, const std::string& path) {
+  std::uint64_t budget_bytes = kMaxHeaderBytes;
+  Cursor cursor(fd, path, budget_bytes);
+  try {
+    if (cursor.size() >= kMagic.size()) return read_entries(cursor, path);
+  } catch (const CutShort&) {
+    // More of the file will tell.
+  }
+  return std::nullopt;
 }
 
 }  // namespace diemux::gguf

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,5 +17,8 @@ struct Header {
 
 // Parses and checks a file's header, and takes the memory that it needs from `budget_bytes`.
 Header read_header(int fd, const std::string& path, std::uint64_t& budget_bytes);
+
+// Of a file that is still arriving: nothing until its header has. The offsets are not checked.
+std::optional<Header> read_header_so_far(int fd, const std::string& path);
 
 }  // namespace diemux::gguf

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "model/hub/credentials.h"
 #include "model/hub/name.h"
 
 namespace diemux::hub {
@@ -42,6 +43,7 @@ std::string default_cache_path() {
 }
 
 gguf::Folder open_cache(const std::string& path, std::optional<CacheOwner> owner) {
+  find_token();
   try {
     std::filesystem::create_directories(path);
     gguf::Folder cache = gguf::Folder(std::filesystem::absolute(path)).subfolder(kLayoutFolder);

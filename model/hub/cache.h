@@ -24,7 +24,7 @@ struct CacheOwner {
 // Creates the cache if it is missing, and opens the part that this version of the layout uses.
 // Root names the account that will do the downloading, and that part is handed over to it. Nothing
 // is parsed. The result works after privileges are dropped, and in another process if its
-// descriptor and path are passed there.
+// descriptor and path are passed there. The saved token is read too, while its file can still be.
 gguf::Folder open_cache(const std::string& path, std::optional<CacheOwner> owner = std::nullopt);
 
 // Opens a path that pull() returned. Never call it as root: the cache's owner could plant a link.

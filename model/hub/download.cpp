@@ -10,6 +10,7 @@
 
 #include "model/gguf/io.h"
 #include "model/hub/digest.h"
+#include "model/hub/screening.h"
 
 namespace diemux::hub {
 namespace {
@@ -40,13 +41,14 @@ class Download {
         on_progress_(on_progress),
         path_(folder.path_of(part_name(file))),
         fd_(folder.open(part_name(file), O_RDWR | O_CREAT | O_NOFOLLOW)),
-        digest_(start_digest(file)) {}
+        digest_(start_digest(file)),
+        is_screened_(!upper_case(file.path).ends_with(".GGUF")) {}
 
   void run(Http& http, const std::string& url_path) {
     take_up_old_part();
     // What an earlier run left may be damaged, so that earns one fresh start.
     for (int tries = bytes_ == 0 ? 1 : 2; tries > 0; --tries) {
-      retry([&] { fetch_rest(http, url_path); }, [&] { return bytes_; }, [&] { report(); });
+      retry([&] { fetch_rest(http, url_path); }, [&] { return bytes_; }, on_progress_);
       if (digest_.hex() == file_.checksum) return commit();
       restart();
     }
@@ -65,7 +67,7 @@ class Download {
   void restart() {
     if (::ftruncate(fd_.get(), 0) != 0) posix::throw_errno("cannot write " + path_);
     digest_ = start_digest(file_);
-    bytes_ = 0;
+    bytes_ = screened_bytes_ = 0;
   }
 
   void take_up_old_part() {
@@ -81,23 +83,50 @@ class Download {
     }
   }
 
-  void append(std::uint64_t offset, std::string_view piece) {
-    if (offset == 0 && bytes_ != 0) restart();
-    if (piece.size() > file_.bytes - bytes_) {
-      restart();
-      throw Error(fmt::format("the hub sent more than the {} bytes of {}", file_.bytes,
-                              gguf::printable(file_.path)));
+  // A proxy's page comes with status 200 too, and must cost nothing that has arrived.
+  void require_the_file(const Http::Place& place, std::string_view piece) const {
+    const std::string path = gguf::printable(file_.path);
+    if (std::max(place.file_bytes.value_or(0), place.offset + piece.size()) > file_.bytes) {
+      throw Error(fmt::format("the hub sent more than the {} bytes of {}", file_.bytes, path));
     }
+    const bool is_page = place.offset == 0 && file_.is_large && !piece.empty() &&
+                         !gguf::explain_impostor(piece).empty();
+    if (is_page || place.offset > bytes_ || place.file_bytes.value_or(file_.bytes) < file_.bytes) {
+      throw TransientError(
+          fmt::format("something else came in place of {}; check HF_ENDPOINT and any proxy, and "
+                      "try again to resume",
+                      path));
+    }
+  }
+
+  // Each look reads the header from its start, so they come at growing intervals.
+  void screen(bool is_due) {
+    if (is_screened_ || bytes_ == screened_bytes_) return;
+    if (!is_due && bytes_ < screened_bytes_ + screened_bytes_ / 2) return;
+    screened_bytes_ = bytes_;
+    try {
+      is_screened_ = screen_header(fd_.get(), gguf::printable(file_.path));
+    } catch (const Unrunnable&) {
+      ::unlinkat(folder_.fd(), part_name(file_).c_str(), 0);
+      throw;
+    }
+  }
+
+  // A server that ignores the range sends again what is here.
+  void append(const Http::Place& place, std::string_view piece) {
+    require_the_file(place, piece);
+    piece.remove_prefix(std::min<std::uint64_t>(bytes_ - place.offset, piece.size()));
     gguf::write_exactly(fd_.get(), path_, bytes_, std::as_bytes(std::span(piece)));
     digest_.add(piece);
     bytes_ += piece.size();
+    screen(/*is_due=*/bytes_ == file_.bytes);
   }
 
   void fetch_rest(Http& http, const std::string& url_path) {
     report();
     if (bytes_ == file_.bytes) return;
     http.get({url_path, bytes_,
-              [&](std::uint64_t offset, std::string_view piece) { append(offset, piece); },
+              [&](const Http::Place& place, std::string_view piece) { append(place, piece); },
               [&] { report(); }});
     report();
     if (bytes_ == file_.bytes) return;
@@ -119,6 +148,8 @@ class Download {
   posix::Fd fd_;
   Digest digest_;
   std::uint64_t bytes_ = 0;
+  bool is_screened_;
+  std::uint64_t screened_bytes_ = 0;  // At the last look for the header.
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <chrono>
 #include <exception>
 #include <thread>
@@ -20,6 +21,8 @@ constexpr long kConnectTimeoutS = 30;
 constexpr long kStallTimeoutS = 120;  // A mirror may fetch a file before it sends any of it.
 constexpr long kMaxRedirects = 10;
 constexpr int kMaxFruitlessTries = 4;
+constexpr std::uint64_t kMaxWaitS = 600;  // Twice the window of the hub's limits.
+constexpr int kTicksPerSecond = 4;
 
 long status_of(CURL* curl) {
   long status = 0;
@@ -27,11 +30,43 @@ long status_of(CURL* curl) {
   return status;
 }
 
+std::string header(CURL* curl, const char* name) {
+  curl_header* found = nullptr;
+  return curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK ? found->value : "";
+}
+
+// The number that follows `marker`, if one does.
+std::optional<std::uint64_t> number_after(std::string_view text, std::string_view marker) {
+  const std::size_t at = text.find(marker);
+  std::uint64_t number = 0;
+  if (at == text.npos ||
+      std::from_chars(text.data() + at + marker.size(), text.data() + text.size(), number).ec !=
+          std::errc()) {
+    return std::nullopt;
+  }
+  return number;
+}
+
+// Of the answer's first byte.
+Http::Place first_place(CURL* curl, std::uint64_t asked_offset) {
+  if (status_of(curl) == 200) return {0, number_after(header(curl, "Content-Length"), "")};
+  const std::string range = header(curl, "Content-Range");
+  return {number_after(range, "bytes ").value_or(asked_offset), number_after(range, "/")};
+}
+
+// The hub gives the seconds until its limit is reset in a header of its own, as `"api";r=0;t=55`.
+std::uint64_t asked_wait_s(CURL* curl) {
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+  if (seconds > 0 || status_of(curl) != 429) return std::max<curl_off_t>(seconds, 0);
+  return number_after(header(curl, "RateLimit"), ";t=").value_or(0);
+}
+
 // Exceptions must not cross libcurl, so a callback keeps them here.
 struct Transfer {
   CURL* curl;
   const Http::Fetch& fetch;
-  std::uint64_t received = 0;
+  std::optional<Http::Place> place;  // Of the next piece.
   std::exception_ptr failure;
 
   template <typename Work>
@@ -48,9 +83,12 @@ struct Transfer {
     Transfer& transfer = *static_cast<Transfer*>(self);
     const long status = status_of(transfer.curl);
     if (status != 200 && status != 206) return 0;
-    const std::uint64_t offset = (status == 206 ? transfer.fetch.from : 0) + transfer.received;
-    transfer.received += bytes;
-    return transfer.guard([&] { transfer.fetch.on_data(offset, {data, bytes}); }) ? bytes : 0;
+    const auto pass_on = [&] {
+      if (!transfer.place) transfer.place = first_place(transfer.curl, transfer.fetch.from);
+      transfer.fetch.on_data(*transfer.place, {data, bytes});
+      transfer.place->offset += bytes;
+    };
+    return transfer.guard(pass_on) ? bytes : 0;
   }
 
   static int on_tick(void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
@@ -79,11 +117,10 @@ Http::Http(std::string endpoint, std::string token)
   if (!endpoint_.starts_with("https://") && !endpoint_.starts_with("http://")) {
     throw Error("HF_ENDPOINT must begin with https:// or http://");
   }
-  while (!token_.empty() && std::isspace(static_cast<unsigned char>(token_.back())) != 0)
-    token_.pop_back();
   if (!std::all_of(token_.begin(), token_.end(),
                    [](unsigned char c) { return std::isgraph(c) != 0; })) {
-    throw Error("HF_TOKEN holds a space or a control character");
+    throw Error(
+        "HF_TOKEN, or the token that `hf auth login` saved, holds a space or a control character");
   }
   set_options();
 }
@@ -137,30 +174,23 @@ std::string Http::get(const Fetch& fetch) {
 
 void Http::refuse(long status, const std::string& url) const {
   std::string message = fmt::format("{} answered {}", url, status);
-  if (const std::string reason = header("X-Error-Message"); !reason.empty())
+  if (const std::string reason = header(curl_.get(), "X-Error-Message"); !reason.empty())
     message += " (" + gguf::printable(reason) + ")";
   if (status == 408 || status == 429 || status >= 500)
-    throw TransientError(message + "; try again later");
+    throw TransientError(message + "; try again later", asked_wait_s(curl_.get()));
   if (status == 401 || status == 403) {
     message += token_.empty()
-                   ? "; check the name; a private or gated model needs HF_TOKEN"
-                   : "; check the name, and that HF_TOKEN's account has access to the model";
+                   ? "; check the name; a private or gated model needs HF_TOKEN, or `hf auth login`"
+                   : "; check the name, and that the token's account has access to the model";
   }
   if (status == 404) throw NotFoundError(message + "; check the name");
   throw Error(message);
 }
 
-std::string Http::header(const char* name) const {
-  curl_header* found = nullptr;
-  return curl_easy_header(curl_.get(), name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK
-             ? found->value
-             : "";
-}
-
 // Only the link's query is taken: a mirror passes on links to the hub behind it, and the token must
 // not follow them.
 std::string Http::next_page(const std::string& path) const {
-  const std::string link = header("Link");
+  const std::string link = header(curl_.get(), "Link");
   const std::size_t end = link.find(">; rel=\"next\"");
   const std::size_t query = link.rfind('?', end);
   if (end == std::string::npos || query == std::string::npos) return "";
@@ -184,19 +214,24 @@ std::string Http::escape_path(std::string_view path) {
 }
 
 void retry(const std::function<void()>& attempt, const std::function<std::uint64_t()>& progress,
-           const std::function<void()>& on_tick) {
+           const OnProgress& on_progress) {
   std::uint64_t best = progress();
   for (int fruitless = 0;;) {
+    std::uint64_t wait_s = 0;
     try {
       return attempt();
-    } catch (const TransientError&) {
+    } catch (const TransientError& error) {
       fruitless = progress() > best ? 0 : fruitless + 1;
       best = std::max(best, progress());
+      wait_s = error.wait_s;
+      if (wait_s > kMaxWaitS) throw Error(fmt::format("{}: in {} s", error.what(), wait_s));
       if (fruitless == kMaxFruitlessTries) throw;
     }
-    for (int tick = 0; tick < 1 << fruitless; ++tick) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(250));
-      on_tick();
+    const Progress waiting{wait_s > 0 ? fmt::format("waiting {} s, as the hub asks", wait_s)
+                                      : "waiting to try again"};
+    for (auto ticks = wait_s > 0 ? wait_s * kTicksPerSecond : 1U << fruitless; ticks > 0; --ticks) {
+      on_progress(waiting);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1000 / kTicksPerSecond));
     }
   }
 }

@@ -3,17 +3,22 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "model/hub/name.h"
+#include "model/hub/progress.h"
 
 namespace diemux::hub {
 
 // A failure that another try may not meet.
 class TransientError : public Error {
  public:
-  using Error::Error;
+  explicit TransientError(const std::string& message, std::uint64_t asked_wait_s = 0)
+      : Error(message), wait_s(asked_wait_s) {}
+
+  std::uint64_t wait_s;  // What the server asks for, or 0.
 };
 
 class NotFoundError : public Error {
@@ -26,11 +31,17 @@ class Http {
  public:
   Http(std::string endpoint, std::string token);
 
+  // Of a piece in its file, as the server says.
+  struct Place {
+    std::uint64_t offset = 0;
+    std::optional<std::uint64_t> file_bytes;
+  };
+
   struct Fetch {
     std::string path;  // Below the endpoint.
     std::uint64_t from = 0;
-    // A server may ignore `from`, so each piece comes with its offset in the file.
-    std::function<void(std::uint64_t offset, std::string_view bytes)> on_data;
+    // A server may ignore `from`, so each piece comes with its place.
+    std::function<void(const Place& place, std::string_view bytes)> on_data;
     std::function<void()> on_tick;  // At least once a second.
   };
 
@@ -43,7 +54,6 @@ class Http {
 
  private:
   void set_options();
-  std::string header(const char* name) const;
   std::string next_page(const std::string& path) const;
   [[noreturn]] void refuse(long status, const std::string& url) const;
 
@@ -52,9 +62,9 @@ class Http {
   std::unique_ptr<void, void (*)(void*)> curl_;
 };
 
-// Runs `attempt` until it does not throw TransientError, waiting longer each time, and gives up
-// after a few tries in a row that do not raise `progress`.
+// Runs `attempt` until it does not throw TransientError, waiting longer each time or as long as the
+// server asks, and gives up after a few tries in a row that do not raise `progress`.
 void retry(const std::function<void()>& attempt, const std::function<std::uint64_t()>& progress,
-           const std::function<void()>& on_tick);
+           const OnProgress& on_progress);
 
 }  // namespace diemux::hub

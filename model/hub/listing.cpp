@@ -17,10 +17,12 @@ constexpr std::size_t kMaxPageBytes = 32 << 20;
 constexpr std::size_t kMaxNameBytes = 200;
 
 // Leaves the next page's path, or nothing, in `path`.
-Json fetch_page(Http& http, std::string& path, const std::function<void()>& on_tick) {
+Json fetch_page(Http& http, std::string& path, const OnProgress& on_progress,
+                const std::string& id) {
+  const auto on_tick = [&] { on_progress({"looking up " + id}); };
   const std::string source = "the answer of " + http.shown_endpoint();
   std::string body;
-  const auto on_data = [&](std::uint64_t, std::string_view bytes) {
+  const auto on_data = [&](const Http::Place& /*place*/, std::string_view bytes) {
     body += bytes;
     if (body.size() > kMaxPageBytes) throw Error(source + " is too long");
   };
@@ -28,7 +30,7 @@ Json fetch_page(Http& http, std::string& path, const std::function<void()>& on_t
     body.clear();
     path = http.get({path, 0, on_data, on_tick});
   };
-  retry(attempt, [] { return 0; }, on_tick);
+  retry(attempt, [] { return 0; }, on_progress);
   if (!gguf::explain_impostor(body).empty())
     throw Error(source + " is not a model hub's; check HF_ENDPOINT and any proxy");
   return Json::parse(body, source);
@@ -43,13 +45,13 @@ bool is_safe(const RemoteFile& file) {
                       [](unsigned char c) { return c < ' ' || c == 0x7F; });
 }
 
-Listing list_revision(Http& http, Listing listing, const std::function<void()>& on_tick) {
+Listing list_revision(Http& http, Listing listing, const OnProgress& on_progress) {
   std::string path =
       fmt::format("/api/models/{}/tree/{}?recursive=true", listing.id, listing.revision);
   for (int page = 0; !path.empty(); ++page) {
     if (page == kMaxPages)
       throw Error(fmt::format("hf:{} lists over {} pages of files", listing.id, kMaxPages));
-    for (const Json& entry : fetch_page(http, path, on_tick).items()) {
+    for (const Json& entry : fetch_page(http, path, on_progress, listing.id).items()) {
       if (entry["type"].string() != "file") continue;
       const Json content = entry["lfs"].otherwise(entry);
       RemoteFile file{entry["path"].string(), content["size"].integer(0, std::uint64_t{1} << 50),
@@ -80,15 +82,18 @@ const RemoteFile& Listing::file(const std::string& path) const {
 }
 
 Listing list_repository(Http& http, const ModelName& name, const OnProgress& on_progress) {
-  const auto on_tick = [&] { on_progress({"looking up " + name.id()}); };
-  std::string path = fmt::format("/api/models/{}/revision/main", name.id());
-  const Json commit = fetch_page(http, path, on_tick)["sha"];
+  const std::string revision = name.escaped_revision();
+  std::string path = fmt::format("/api/models/{}/revision/{}", name.id(), revision);
+  const Json commit = fetch_page(http, path, on_progress, name.id())["sha"];
   if (!is_hex(commit.string(), 40)) commit.refuse("it should be a commit id");
+  if (is_hex(revision, 40) && commit.string() != revision) {
+    commit.refuse("it should be the commit that was asked for");
+  }
   try {
-    return list_revision(http, {name.id(), commit.string(), {}}, on_tick);
+    return list_revision(http, {name.id(), commit.string(), {}}, on_progress);
   } catch (const NotFoundError&) {
     // A mirror may keep only the branch. If that moves during the pull, a checksum will fail.
-    return list_revision(http, {name.id(), "main", {}}, on_tick);
+    return list_revision(http, {name.id(), revision, {}}, on_progress);
   }
 }
 

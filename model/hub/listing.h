@@ -30,7 +30,7 @@ struct Listing {
   const RemoteFile& file(const std::string& path) const;
 };
 
-// The head of the main branch.
+// At the name's revision.
 Listing list_repository(Http& http, const ModelName& name, const OnProgress& on_progress);
 
 bool is_hex(const std::string& text, std::size_t digits);

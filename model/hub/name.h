@@ -11,13 +11,16 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// hf:OWNER/REPO[:QUANT]. Each part is safe as a file name and in a URL.
+// hf:OWNER/REPO[@REVISION][:QUANT]. Each part but the revision is safe as a file name and in a URL.
 struct ModelName {
   std::string owner;
   std::string repo;
-  std::string quant;  // In upper case; empty for the default.
+  std::string quant;     // In upper case; empty for the default.
+  std::string revision;  // A branch, a tag or a commit; empty for main.
 
   std::string id() const { return owner + "/" + repo; }
+  // As one part of a path.
+  std::string escaped_revision() const;
 };
 
 // Whether it is safe as a file's name, and in a URL.

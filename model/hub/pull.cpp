@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <set>
 #include <thread>
 
 #include "model/convert/convert.h"
@@ -14,6 +15,7 @@
 #include "model/convert/settings.h"
 #include "model/gguf/io.h"
 #include "model/hub/choice.h"
+#include "model/hub/credentials.h"
 #include "model/hub/digest.h"
 #include "model/hub/download.h"
 #include "model/hub/head.h"
@@ -23,9 +25,9 @@ namespace {
 
 using gguf::Folder;
 
-// QUANT is in upper case, so no other reference has this name.
-std::string reference_name(const std::string& quant) {
-  return quant.empty() ? "default" : quant;
+// QUANT is in upper case, so no other reference has the default's name.
+std::string reference_name(const std::string& quant, const std::string& revision) {
+  return (quant.empty() ? "default" : quant) + (revision == "main" ? "" : "@" + revision);
 }
 
 bool is_whole(const Folder& cache, const std::string& path) {
@@ -53,7 +55,7 @@ std::optional<std::string> follow(const ModelName& name, const Folder& cache,
 }
 
 std::optional<std::string> find_cached(const ModelName& name, const Folder& cache) {
-  return follow(name, cache, "refs/" + reference_name(name.quant));
+  return follow(name, cache, "refs/" + reference_name(name.quant, name.escaped_revision()));
 }
 
 // The ID of ".../ID/NAME.gguf".
@@ -89,9 +91,12 @@ class Pull {
     std::string path = repository_.path_of(target);
     // Before the references, so that an interrupted pull comes back for the rest of the head.
     if (const gguf::File model = open_cached(cache_, path); lacks_head(model)) try_head(model);
-    write_reference("refs", reference_name(name_.quant), target);
-    if (choice_.quant != name_.quant)
-      write_reference("refs", reference_name(choice_.quant), target);
+    // Under the commit too, so that pinning what has been pulled needs no network.
+    for (const std::string& revision : std::set{name_.escaped_revision(), listing_.revision}) {
+      for (const std::string& quant : std::set{name_.quant, choice_.quant}) {
+        write_reference("refs", reference_name(quant, revision), target);
+      }
+    }
     return path;
   }
 
@@ -197,7 +202,8 @@ class Pull {
 }  // namespace
 
 PullOptions PullOptions::from_environment() {
-  PullOptions options{.token = environment("HF_TOKEN"),
+  PullOptions options{.token = find_token(),
+                      .is_offline = hub::is_offline(),
                       .on_progress = progress_on_stderr(),
                       .on_warning = warn_on_stderr};
   if (std::string endpoint = environment("HF_ENDPOINT"); !endpoint.empty())
@@ -207,8 +213,14 @@ PullOptions PullOptions::from_environment() {
 
 std::string pull(const ModelName& name, const Folder& cache, const PullOptions& options) {
   try {
-    if (!options.update) {
-      if (const std::optional<std::string> path = find_cached(name, cache)) return *path;
+    const std::optional<std::string> cached = find_cached(name, cache);
+    if (cached && options.update && options.is_offline && options.on_warning) {
+      options.on_warning("HF_HUB_OFFLINE is set, so the cached model is not updated");
+    }
+    if (cached && (!options.update || options.is_offline)) return *cached;
+    if (options.is_offline) {
+      throw Error(fmt::format("this model of hf:{} is not in the cache, and HF_HUB_OFFLINE is set",
+                              name.id()));
     }
     return Pull(name, cache, options).run();
   } catch (const std::system_error& error) {

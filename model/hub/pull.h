@@ -13,11 +13,12 @@ namespace diemux::hub {
 struct PullOptions {
   std::string endpoint = "https://huggingface.co";
   std::string token;
-  bool update = false;  // Asks the hub for a newer version even if the model is cached.
+  bool update = false;      // Asks the hub for a newer version even if the model is cached.
+  bool is_offline = false;  // The hub is never asked.
   OnProgress on_progress;
   OnWarning on_warning;
 
-  // Reads HF_ENDPOINT and HF_TOKEN, and shows progress and warnings on stderr.
+  // Reads huggingface_hub's variables and saved token, and shows progress and warnings on stderr.
   static PullOptions from_environment();
 };
 

@@ -6,6 +6,8 @@ import re
 import pytest
 from support.binary import diemux
 from support.daemon import Daemon
+from support.scripted_model import chat_model
+from support.tiny_model import Spec
 
 MIB = 1 << 20
 BACKENDS = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -73,3 +75,19 @@ def test_cpu_dies_share_the_hosts_memory(tmp_path):
     options = ("--model", synth(tmp_path, "llama2-7b", "Q4_0", "--sparse"), "--ctx", 16_000_000)
     rig = ("--rig", "sim", "--backend", "cpu", "--sim-vram-mib", 1_000_000)
     assert "in the memory they draw on" in diemux("plan", *rig, *options, expect=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        ({}, ""),
+        ({"tokenizer.ggml.model": "bert"}, "would refuse this model"),
+        ({"tokenizer.chat_template": "{% if %}"}, "would refuse chats"),
+    ],
+)
+def test_it_warns_of_what_serve_would_refuse(tmp_path, keys, warning):
+    model = chat_model(Spec("llama"))
+    model.keys |= keys
+    path = model.save(tmp_path / "m.gguf")
+    messages = diemux("plan", "--model", path, "--rig", "sim", "--backend", "cpu").stderr
+    assert warning in messages and ("warning" in messages) == bool(warning)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.binary import DIEMUX, diemux
-from support.mock_hub import REPO, MockHub
+from support.mock_hub import COMMIT, REPO, MockHub
 
 MODEL = f"hf:{REPO}"
 NAME = "m-Q4_K_M.gguf"
@@ -36,6 +36,7 @@ def hub(content, cache, monkeypatch):
         monkeypatch.setenv("DIEMUX_CACHE", str(cache))
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.setenv("HF_HOME", str(cache.with_name("hf")))
         yield hub
 
 
@@ -147,6 +148,94 @@ def test_wrong_bytes_are_discarded(hub, cache, content, extra, cause):
     assert list(cache.rglob("*.gguf")) == []
     hub.served.clear()
     assert pull(MODEL).read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (200, b"Please sign in"),
+        (200, b"Please sign in", {"Content-Length": None}),
+        (200, b"<html>" + bytes(200_000), {"Content-Length": None}),
+        (206, b"x" * 9, {"Content-Range": "bytes 0-8/9"}),
+    ],
+    ids=["short", "of no stated length", "longer than the part", "another range"],
+)
+def test_a_page_in_place_of_the_rest_costs_nothing_that_has_arrived(hub, cache, content, answer):
+    process, _ = start_stalled_pull(hub, cache)
+    process.kill()
+    process.communicate()
+    hub.interruptions = [answer]
+    assert pull(MODEL).read_bytes() == content
+    assert hub.downloads()[1:] == [(NAME, "bytes=100000-")] * 2
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": 2}, {"RateLimit": '"api";r=0;t=2'}])
+def test_a_hub_that_asks_for_a_wait_gets_it(hub, headers):
+    hub.interruptions = [(429, b"", headers)]
+    started = time.monotonic()
+    assert "waiting 2 s, as the hub asks" in diemux("pull", MODEL).stderr
+    assert time.monotonic() - started >= 2
+
+
+def test_a_wait_of_an_hour_is_left_to_the_user(hub):
+    hub.interruptions = [(429, b"", {"Retry-After": 3600})]
+    assert "try again later: in 3600 s" in diemux("pull", MODEL, expect=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kind", "cause"), [("gemma3", "F32", "'gemma3'"), ("llama", "I32", "is I32")]
+)
+def test_a_file_that_cannot_run_is_refused_from_its_header(hub, cache, architecture, kind, cause):
+    import gguf
+    import numpy as np
+
+    path = cache.with_name("other.gguf")
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_token_list([f"token {i}" for i in range(20_000)])
+    writer.add_tensor("blk.0.attn_q.weight", np.zeros(1 << 20, {"F32": "f4", "I32": "i4"}[kind]))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    hub.files[NAME] = path.read_bytes()
+    hub.stall_after = 1 << 20  # The rest never comes.
+    assert cause in diemux("pull", MODEL, expect=1, timeout=60).stderr
+    assert list(cache.rglob(f"{NAME}*")) == []
+
+
+def test_the_saved_token_is_used_unless_another_is_given(hub, cache, content):
+    hub.token = "hf_saved"
+    home = cache.with_name("hf")
+    home.mkdir(mode=0o700)
+    (home / "token").write_text("hf_saved\n")
+    for env in (
+        {"HF_TOKEN": "x"},
+        {"HF_TOKEN_PATH": "none"},
+        {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"},
+    ):
+        assert "401" in diemux("pull", MODEL, env=env, expect=1).stderr
+    assert pull(MODEL).read_bytes() == content
+    pull(MODEL, "--update", env={"HF_TOKEN": "hf_saved", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})
+
+
+def test_offline_asks_the_hub_nothing(hub):
+    offline = {"HF_HUB_OFFLINE": "yes"}
+    assert "HF_HUB_OFFLINE" in diemux("pull", MODEL, env=offline, expect=1).stderr
+    assert hub.requests == []
+    path = pull(MODEL, env={"HF_HUB_OFFLINE": "0"})
+    hub.requests.clear()
+    assert pull(MODEL, "--update", env=offline) == pull(f"{MODEL}@{COMMIT}", env=offline) == path
+    assert hub.requests == []
+
+
+def test_a_pinned_revision_is_kept_apart_from_main(hub, content):
+    main = pull(MODEL)
+    hub.branch, hub.files[NAME] = "refs/pr/1", content[:-1] + bytes([content[-1] ^ 1])
+    assert pull(f"{MODEL}@refs/pr/1:Q4_K_M").read_bytes() == hub.files[NAME]
+    assert pull(MODEL) == pull(f"{MODEL}@main") == main
+    assert "404" in diemux("pull", f"{MODEL}@v2", expect=1).stderr
+    hub.branch = "ab" * 20
+    assert "was asked for" in diemux("pull", f"{MODEL}@{hub.branch}", expect=1).stderr
 
 
 def test_a_cached_file_that_was_cut_is_fetched_again(hub, content):

@@ -20,6 +20,8 @@ class MockHub:
         self.storage = None  # Another MockHub, where downloads are redirected.
         self.ignores_ranges = False
         self.busy_answers = 0  # So many requests get a 503.
+        self.branch = "main"  # The name that leads to the commit.
+        self.interruptions = []  # Each of the next downloads gets one: status, body and headers.
         self.drops = []  # Each of the next downloads is cut after so many bytes.
         self.stall_after = None  # Downloads wait after so many bytes, until `resume` is set.
         self.resume = threading.Event()
@@ -74,12 +76,14 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(503)
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self._answer(401, b"no entry")
-        elif path == f"/api/models/{REPO}/revision/main":
+        elif path == f"/api/models/{REPO}/revision/{hub.branch}":
             self._answer(200, json.dumps({"sha": COMMIT}).encode())
         elif path == f"/api/models/{REPO}/tree/{hub.revision}":
             self._list(hub, path, int(parse_qs(url.query).get("cursor", [0])[0]))
         elif name not in hub.files:
             self._answer(404, b"not found")
+        elif hub.interruptions:
+            self._answer(*hub.interruptions.pop(0))
         elif hub.storage:
             self._answer(302, b"moved", {"Location": hub.storage.url + self.path})
         else:
@@ -88,7 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, status, body=b"", headers=None):
         self.send_response(status)
         for key, value in {"Content-Length": len(body), **(headers or {})}.items():
-            self.send_header(key, str(value))
+            if value is not None:
+                self.send_header(key, str(value))
         self.end_headers()
         self.wfile.write(body)
 

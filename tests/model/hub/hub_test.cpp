@@ -35,6 +35,42 @@ TEST(ModelName, HasThreePlainParts) {
   }
 }
 
+TEST(ModelName, MayPinARevision) {
+  for (const char* spelling : {"hf:a/b@refs/pr/1:q8_0", "hf:a/b:q8_0@refs/pr/1"}) {
+    const ModelName name = parse_model_name(spelling);
+    EXPECT_EQ(name.id() + " " + name.quant + " " + name.escaped_revision(),
+              "a/b Q8_0 refs%2Fpr%2F1");
+  }
+  for (const char* wrong : {"hf:a/b@", "hf:a/b@..", "hf:a/b@x?y", "hf:a/b@x@y"}) {
+    EXPECT_THROW(parse_model_name(wrong), Error) << wrong;
+  }
+}
+
+TEST(Choice, HasANameForEveryCopyOfAModel) {
+  const std::string first = "m-q4_k_m-00001-of-00002.gguf";
+  const std::string second = "m-q4_k_m-00002-of-00002.gguf";
+  const std::vector<std::string> paths{first, second, "m-q4_k_m.gguf", "m (v2)+Q5_0.gguf"};
+  for (const char* name : {"", "Q4_K_M", "M-Q4_K_M", "M-Q4_K_M.GGUF"}) {
+    EXPECT_EQ(chosen(paths, name), "m-q4_k_m.gguf") << name;
+  }
+  for (const char* name : {"M-Q4_K_M-00001-OF-00002", "M-Q4_K_M-00002-OF-00002.GGUF"}) {
+    EXPECT_EQ(chosen(paths, name), first + " " + second) << name;
+  }
+  EXPECT_THAT(chosen(paths, "Q2_K"),
+              AllOf(HasSubstr("\n  M--V2--Q5_0\n"), HasSubstr("\n  M-Q4_K_M-00001-OF-00002")));
+  EXPECT_EQ(chosen(paths, "M--V2--Q5_0"), "m (v2)+Q5_0.gguf");
+}
+
+TEST(Choice, TakesNoHelperForAModel) {
+  for (const char* helper :
+       {"eagle3-m-Q8_0.gguf", "m-DFlash-Q4_0.gguf", "draft/m-Q4_K_M.gguf", "m_lora-Q8_0.gguf"}) {
+    EXPECT_EQ(chosen({"m-Q6_K.gguf", helper}, ""), "m-Q6_K.gguf");
+    EXPECT_EQ(chosen({helper}, ""), helper);
+  }
+  EXPECT_EQ(chosen({"m-Q6_K.gguf", "eagle3-m-Q8_0.gguf"}, "EAGLE3-M-Q8_0.GGUF"),
+            "eagle3-m-Q8_0.gguf");
+}
+
 TEST(Choice, MatchesAQuantAsAWholeWord) {
   const std::vector<std::string> paths{"m-BF16.gguf",      "mmproj-F16.gguf",  "m.q4_k_m.gguf",
                                        "m-UD-Q4_K_M.gguf", "m-UD-Q3_K_M.gguf", "m-IQ4_XS.gguf",
