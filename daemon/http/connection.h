@@ -16,11 +16,11 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/read.hpp>
-#include <boost/beast/http/string_body.hpp>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "daemon/http/growing_body.h"
 #include "daemon/http/server.h"
 #include "daemon/http/wire.h"
 
@@ -46,7 +46,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
         timer_(socket_.get_executor()),
         handler_(handler),
         load_(load),
-        peer_(peer_of(socket_.native_handle())) {
+        peer_(peer_of(socket_.native_handle())),
+        buffer_(load.limits.header_bytes + kReadBytes) {
     ++load_.connections;
   }
   ~Connection() {
@@ -68,6 +69,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   // How long a refused client may go on sending, so that it gets to read the refusal.
   static constexpr std::chrono::seconds kLinger{2};
+  static constexpr std::size_t kReadBytes = 16 << 10;
+  static constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
 
   // Belongs to one request, so that a late call cannot touch the next one's answer.
   class Exchange : public Responder {
@@ -100,10 +103,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
   };
 
   void read_head() {
+    knows_chunks_ = wants_body_ = true;
+    has_begun_ = is_half_closed_ = false;
+    close_after(load_.limits.patience);
+    skip_empty_lines();
+  }
+
+  // Some clients end a body with a line break that they do not count.
+  void skip_empty_lines() {
+    buffer_.consume(std::min(buffered().find_first_not_of("\r\n"), buffer_.size()));
+    if (buffer_.size() > 0) return parse_head();
+    socket_.async_read_some(buffer_.prepare(kReadBytes),
+                            [self = shared_from_this()](ErrorCode error, std::size_t count) {
+                              self->buffer_.commit(count);
+                              error ? self->close() : self->skip_empty_lines();
+                            });
+  }
+
+  std::string_view buffered() const {
+    return {static_cast<const char*>(buffer_.data().data()), buffer_.size()};
+  }
+
+  void parse_head() {
     parser_.emplace();
     parser_->header_limit(static_cast<std::uint32_t>(load_.limits.header_bytes));
     parser_->body_limit(load_.limits.body_bytes);
-    close_after(load_.limits.patience);
     beast::http::async_read_header(socket_, buffer_, *parser_,
                                    [self = shared_from_this()](ErrorCode error, std::size_t) {
                                      error ? self->on_read_error(error) : self->on_head();
@@ -116,37 +140,55 @@ class Connection : public std::enable_shared_from_this<Connection> {
                 .path = path_of({head.target().data(), head.target().size()}),
                 .peer = peer_};
     for (const auto& field : head) {
-      std::string name(field.name_string());
-      for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-      request_.headers[name] = std::string(field.value());
+      add_header(request_, std::string(field.name_string()), std::string(field.value()));
     }
     knows_chunks_ = head.version() >= 11;
     keep_alive_ = knows_chunks_ && head.keep_alive();
     wants_body_ = head.method() != beast::http::verb::head;
 
-    const std::size_t size =
-        parser_->chunked() ? load_.limits.body_bytes : parser_->content_length().value_or(0);
+    if (const std::optional<Objection> objection = object_to_head(request_, !knows_chunks_)) {
+      Response refusal = handler_.refusal(objection->status, objection->message);
+      if (objection->status == 415) refusal.headers["Accept-Encoding"] = "identity";
+      return refuse(refusal);
+    }
+    const std::size_t size = parser_->content_length().value_or(0);
     // Beast 1.74 can miss its own limit when it reads the headers alone.
     if (size > load_.limits.body_bytes) return on_read_error(beast::http::error::body_limit);
     if (const std::optional<Response> refusal = handler_.screen(request_)) return refuse(*refusal);
-    if (load_.body_bytes + size > load_.limits.all_bodies_bytes) {
-      return refuse(503, "too many large requests are in progress");
-    }
-    count_body(size);
-    if (beast::iequals(head[beast::http::field::expect], "100-continue")) {
-      send("HTTP/1.1 100 Continue\r\n\r\n");
+    if (!has_room_for(size)) return;
+    if (knows_chunks_ && beast::iequals(head[beast::http::field::expect], "100-continue")) {
+      send(kContinue);
     }
     close_after(load_.limits.patience);
-    beast::http::async_read(socket_, buffer_, *parser_,
-                            [self = shared_from_this()](ErrorCode error, std::size_t) {
-                              error ? self->on_read_error(error) : self->on_body();
-                            });
+    parser_->eager(true);
+    read_body();
+  }
+
+  // Refuses the request otherwise. Large bodies cannot keep a small one out.
+  bool has_room_for(std::size_t size) {
+    const Limits& limits = load_.limits;
+    if (size <= limits.body_bytes / 256 ||
+        load_.body_bytes - body_bytes_ + size <= limits.all_bodies_bytes) {
+      return true;
+    }
+    refuse(503, "too many large requests are in progress");
+    return false;
+  }
+
+  void read_body() {
+    const std::size_t size = parser_->get().body().size();
+    if (!has_room_for(size)) return;
+    count_body(size);
+    if (parser_->is_done()) return on_body();
+    beast::http::async_read_some(socket_, buffer_, *parser_,
+                                 [self = shared_from_this()](ErrorCode error, std::size_t) {
+                                   error ? self->on_read_error(error) : self->read_body();
+                                 });
   }
 
   void on_body() {
     request_.body = std::move(parser_->get().body());
     parser_.reset();
-    count_body(request_.body.size());
     timer_.cancel();
     is_answering_ = true;
     ++load_.answering;
@@ -165,7 +207,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const Limits& limits = load_.limits;
     if (code == error::body_limit) {
       refuse(413, fmt::format("the request's body is over {} bytes", limits.body_bytes));
-    } else if (code == error::header_limit) {
+    } else if (code == boost::system::errc::not_enough_memory) {
+      refuse(503, "the daemon has no memory left for this request's body");
+    } else if (code == error::header_limit || code == error::buffer_overflow) {
       refuse(431, fmt::format("the request's headers are over {} bytes", limits.header_bytes));
     } else if (code.category() == ErrorCode(error::bad_method).category() &&
                code != error::end_of_stream && code != error::partial_message) {
@@ -175,17 +219,36 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
+  // Bytes that come meanwhile are the client's next request, which waits for its turn.
   void watch_for_departure() {
-    socket_.async_wait(Socket::wait_read, [self = shared_from_this(),
-                                           number = answered_](ErrorCode error) {
-      if (error || number != self->answered_ || !self->socket_.is_open()) return;
-      char byte = 0;
-      const ssize_t count = recv(self->socket_.native_handle(), &byte, 1, MSG_PEEK | MSG_DONTWAIT);
-      // Bytes are the client's next request, which waits for its turn.
-      if (count > 0) return;
-      count < 0 && errno == EAGAIN ? self->watch_for_departure() : self->close();
-    });
+    const bool can_read = !is_half_closed_ && buffer_.size() + kReadBytes <= buffer_.max_size();
+    const auto event = can_read ? Socket::wait_read : Socket::wait_error;
+    socket_.async_wait(event,
+                       [self = shared_from_this(), can_read, number = answered_](ErrorCode error) {
+                         if (error || number != self->answered_ || !self->socket_.is_open()) return;
+                         can_read ? self->read_ahead() : self->close();
+                       });
   }
+
+  void read_ahead() {
+    const ssize_t count =
+        recv(socket_.native_handle(), buffer_.prepare(kReadBytes).data(), kReadBytes, MSG_DONTWAIT);
+    if (count < 0 && errno != EAGAIN) return close();
+    if (count > 0) buffer_.commit(count);
+    if (count == 0) is_half_closed_ = true;
+    if (count == 0 && !is_sending_) plan_for_silence();
+    watch_for_departure();
+  }
+
+  void plan_for_silence() {
+    if (!filler_.empty()) return after(load_.limits.silence, &Connection::fill_silence);
+    if (is_half_closed_ && !peer_.uid && !has_begun_)
+      after(load_.limits.silence, &Connection::probe);
+  }
+
+  // A client may close its half and still wait for the answer. Over TCP that looks just as if it
+  // had left, until something is sent to it.
+  void probe() { knows_chunks_ ? send(kContinue) : close(); }
 
   void refuse(unsigned status, const std::string& message) {
     refuse(handler_.refusal(status, message));
@@ -193,26 +256,39 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void refuse(const Response& response) {
     keep_alive_ = false;
+    parser_.reset();
     respond(response);
   }
 
   std::string head_of(const Response& response) const {
     const auto reason = beast::http::obsolete_reason(beast::http::int_to_status(response.status));
-    std::string head = fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n", response.status,
-                                   std::string(reason), response.content_type);
+    std::string head =
+        fmt::format("HTTP/1.1 {} {}\r\nDate: {}\r\nContent-Type: {}\r\n", response.status,
+                    std::string(reason), current_date(), response.content_type);
     for (const auto& [name, value] : response.headers) head += name + ": " + value + "\r\n";
     return keep_alive_ ? head : head + "Connection: close\r\n";
   }
 
+  // Up to its `more_body`.
   std::string whole(const Response& response) const {
-    return fmt::format("{}Content-Length: {}\r\n\r\n{}", head_of(response), response.body.size(),
+    std::size_t size = response.body.size();
+    for (std::size_t i = 0; response.more_body && i < response.more_body->size(); ++i) {
+      size += (*response.more_body)[i].size();
+    }
+    return fmt::format("{}Content-Length: {}\r\n\r\n{}", head_of(response), size,
                        wants_body_ ? std::string_view(response.body) : "");
   }
 
-  void respond(const Response& response) { complete(whole(response)); }
+  void respond(const Response& response) {
+    const std::string start = whole(response);
+    if (wants_body_) pieces_ = response.more_body;
+    next_piece_ = 0;
+    complete(start);
+  }
 
   void begin(const Response& response, std::string_view filler) {
     filler_ = filler;
+    has_begun_ = true;
     send(head_of(response) + (knows_chunks_ ? "Transfer-Encoding: chunked\r\n\r\n" : "\r\n"));
   }
 
@@ -225,7 +301,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     ++answered_;
     on_abandon_ = nullptr;
     filler_.clear();
-    is_complete_ = true;
+    is_complete_ = has_begun_ = true;
     send(last_bytes);
   }
 
@@ -236,6 +312,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void send_more() {
     if (sent_ == sending_.size()) {
+      while (queued_.empty() && pieces_ && next_piece_ < pieces_->size()) {
+        queued_ = (*pieces_)[next_piece_++];
+      }
       sending_ = std::exchange(queued_, {});
       sent_ = 0;
     }
@@ -251,8 +330,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void on_all_sent() {
     if (is_answering_) timer_.cancel();
-    if (!filler_.empty()) after(load_.limits.silence, &Connection::fill_silence);
+    plan_for_silence();
     if (!std::exchange(is_complete_, false)) return;
+    pieces_.reset();
     leave_request();
     ErrorCode ignored;
     socket_.cancel(ignored);
@@ -264,7 +344,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void discard_input() {
     buffer_.clear();
-    socket_.async_read_some(buffer_.prepare(std::size_t{16} << 10),
+    socket_.async_read_some(buffer_.prepare(kReadBytes),
                             [self = shared_from_this()](ErrorCode error, std::size_t) {
                               error ? self->close() : self->discard_input();
                             });
@@ -309,21 +389,25 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::uint64_t answered_ = 0;
 
   beast::flat_buffer buffer_;
-  std::optional<beast::http::request_parser<beast::http::string_body>> parser_;
+  std::optional<beast::http::request_parser<GrowingBody>> parser_;
   Request request_;
   std::size_t body_bytes_ = 0;
   bool knows_chunks_ = true;
   bool keep_alive_ = false;
   bool wants_body_ = true;
   bool is_answering_ = false;
+  bool has_begun_ = false;       // The answer has.
+  bool is_half_closed_ = false;  // The client will send no more.
   std::function<void()> on_abandon_;
 
   std::string filler_;  // The keep-alive of a stream that has begun and not ended.
   std::string queued_;
   std::string sending_;
-  std::size_t sent_ = 0;  // Of sending_.
+  std::size_t sent_ = 0;                                    // Of sending_.
+  std::shared_ptr<const std::vector<std::string>> pieces_;  // They follow queued_.
+  std::size_t next_piece_ = 0;
   bool is_sending_ = false;
-  bool is_complete_ = false;  // The answer's last bytes are among those two.
+  bool is_complete_ = false;  // The answer's last bytes are among those.
 };
 
 }  // namespace diemux::http

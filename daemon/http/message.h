@@ -4,9 +4,11 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace diemux::http {
 
@@ -18,7 +20,7 @@ struct Peer {
 struct Request {
   std::string method;
   std::string path;                            // Percent-decoded, without the query.
-  std::map<std::string, std::string> headers;  // By name, in lower case.
+  std::map<std::string, std::string> headers;  // By name, in lower case. Repeats are joined.
   std::string body;
   Peer peer;
 
@@ -34,6 +36,8 @@ struct Response {
   std::string body;
   std::string content_type = "application/json";
   std::map<std::string, std::string> headers;
+  // Follows `body`. A large one comes in pieces, so that it is never copied whole.
+  std::shared_ptr<const std::vector<std::string>> more_body;
 };
 
 // The answer to one request: respond(); or begin(), any number of write(), and end(). No call

@@ -19,7 +19,7 @@ struct Limits {
   std::size_t lingering = 64;  // Further ones, kept open so that they can read their refusal.
   std::size_t header_bytes = 32 << 10;
   std::size_t body_bytes = 16 << 20;
-  std::size_t all_bodies_bytes = 256 << 20;  // Of the requests not yet answered.
+  std::size_t all_bodies_bytes = 256 << 20;  // Received, of the requests not yet answered.
   std::size_t unread_bytes = 8 << 20;        // Of a stream whose client has stopped reading.
   // For the next request's headers, for its body, and for a client to take any of the answer. The
   // answer itself may take any time.

@@ -106,6 +106,76 @@ TEST_F(HttpServer, AnswersPipelinedRequestsInOrder) {
                             "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK.*\r\n\r\ncd$"));
 }
 
+TEST_F(HttpServer, SkipsLineBreaksBetweenRequestsAndTakesAWholeUrl) {
+  start();
+  EXPECT_THAT(
+      exchange("\r\nPOST /echo HTTP/1.1\r\nContent-Length: 2\r\n\r\nab\r\n\r\n"
+               "POST HTTP://a:1/echo?q HTTP/1.1\r\nHost: a:1\r\nContent-Length: 2\r\n"
+               "Connection: close\r\n\r\ncd"),
+      ContainsRegex("^HTTP/1.1 200 OK\r\nDate: .* GMT\r\n.*abHTTP/1.1 200 OK.*\r\n\r\ncd$"));
+}
+
+TEST_F(HttpServer, TakesAPathAsTheHostAndACharacterSetAsTheEncoding) {
+  start();
+  EXPECT_THAT(exchange("POST /echo HTTP/1.1\r\nHost: /run/a.sock\r\nContent-Encoding: UTF-8\r\n"
+                       "Content-Length: 2\r\nConnection: close\r\n\r\nab"),
+              EndsWith("\r\n\r\nab"));
+}
+
+TEST_F(HttpServer, RefusesABodyThatItCannotDelimitOrDecode) {
+  start();
+  const std::pair<std::string, std::string> cases[] = {
+      {"1.1\r\nHost: a\r\nHost: b", "400"},
+      {"1.1\r\nContent-Length: 5\r\nContent-Length: 6", "400"},
+      {"1.1\r\nContent-Length: 5\r\nTransfer-Encoding: chunked", "400"},
+      {"1.1\r\nTransfer-Encoding: chunked\r\nContent-Length: 5", "400"},
+      {"1.1\r\nContent-Length : 5", "400"},
+      {"1.1\r\nContent-Length: -5", "400"},
+      {"1.1\r\nTransfer-Encoding: gzip", "400"},
+      {"1.0\r\nTransfer-Encoding: chunked", "400"},
+      {"1.1\r\nTransfer-Encoding: gzip, chunked", "501.*gzip"},
+      {"1.1\r\nContent-Encoding: gzip\r\nContent-Length: 5", "415.*Accept-Encoding.*'gzip'"}};
+  for (const auto& [head, answer] : cases) {
+    EXPECT_THAT(exchange("POST /echo HTTP/" + head + "\r\n\r\n0\r\n\r\n"),
+                ContainsRegex("^HTTP/1.1 " + answer))
+        << head;
+  }
+  EXPECT_THAT(exchange("POST /echo HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;" +
+                       std::string(100'000, 'x')),
+              StartsWith("HTTP/1.1 431"));
+}
+
+TEST_F(HttpServer, CountsTheBytesThatHaveComeAndNotThoseThatMight) {
+  start({.body_bytes = 100, .all_bodies_bytes = 100});
+  const std::string chunked =
+      "POST /echo HTTP/1.1\r\nConnection: close\r\n"
+      "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n";
+  const posix::Fd promising = send_bytes("POST /echo HTTP/1.1\r\nContent-Length: 100\r\n\r\na");
+  std::vector<posix::Fd> uploads;
+  while (uploads.size() < 12) uploads.push_back(send_bytes(chunked));
+  for (const posix::Fd& upload : uploads) {
+    send(upload.get(), "0\r\n\r\n", 5, MSG_NOSIGNAL);
+    EXPECT_THAT(read_all(upload), EndsWith("\r\n\r\nab"));
+  }
+}
+
+TEST_F(HttpServer, AnswersAClientThatHasClosedOnlyItsOwnHalf) {
+  start();
+  const posix::Fd client = send_bytes("GET /late HTTP/1.1\r\n\r\n");
+  shutdown(client.get(), SHUT_WR);
+  EXPECT_THAT(read_all(client), EndsWith("late"));
+}
+
+TEST_F(HttpServer, NoticesAClientThatLeavesAfterSendingMore) {
+  start();
+  posix::Fd holder = send_bytes("GET /hold HTTP/1.1\r\n\r\n");
+  held_.get_future().wait();
+  const std::string more = "\r\n" + std::string(100'000, 'x');
+  send(holder.get(), more.data(), more.size(), MSG_NOSIGNAL);
+  holder.reset();
+  EXPECT_EQ(abandoned_.get_future().wait_for(60s), std::future_status::ready);
+}
+
 TEST_F(HttpServer, StreamsToAnOldClientWithoutChunks) {
   start();
   EXPECT_THAT(exchange("POST /stream HTTP/1.0\r\nContent-Length: 2\r\n\r\nab"),
