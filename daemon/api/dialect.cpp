@@ -1,5 +1,7 @@
 #include "daemon/api/dialect.h"
 
+#include "daemon/api/client_work.h"
+
 namespace diemux::api {
 
 Error current_error(const Dialect& dialect) {
@@ -16,6 +18,8 @@ Error current_error(const Dialect& dialect) {
     return field_error(dialect.name_of(error.part(), error.index()), error.what());
   } catch (const text::InputError& error) {
     return {400, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {503, kOutOfMemory, "", "out_of_memory"};
   } catch (const std::exception& error) {
     return {500, error.what()};
   }

@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "daemon/api/client_work.h"
 #include "daemon/api/model_choice.h"
 #include "daemon/api/prepare.h"
+#include "daemon/api/refusals.h"
+#include "model/work/budget.h"
 
 namespace diemux::api {
 namespace {
@@ -39,26 +42,38 @@ std::shared_ptr<Generation> Generation::create(const Dialect& dialect, std::uint
   return created;
 }
 
-void Generation::start(std::shared_ptr<Generation> self, const std::string& body,
-                       const service::Fleet& fleet, http::Server& loop) {
+bool Generation::start(std::shared_ptr<Generation>& self, const http::Request& request,
+                       const Preparers::Try& attempt, const service::Fleet& fleet,
+                       http::Server& loop) {
   engine::Job job;
-  std::optional<http::Response> refusal;
+  std::optional<Error> refusal;
   try {
-    if (!self->is_abandoned_) job = self->make_job(body, fleet);
+    const std::stop_callback pass_on(attempt.stop, [&self] { self->cancel_.request_stop(); });
+    const work::Budget budget(attempt.cpu_seconds, self->cancel_.get_token());
+    work::check_now();
+    job = self->make_job(request.body, fleet);
+  } catch (const work::Overrun&) {
+    if (!attempt.is_last) return false;
+    refusal.emplace(400, fmt::format("preparing this request takes more than {} s of CPU time",
+                                     attempt.cpu_seconds));
+  } catch (const work::Cancelled&) {
+    refusal.emplace(503, service::kStopReason, "", "daemon_stopping");
   } catch (const std::exception&) {
-    refusal = self->dialect_.refusal(current_error(self->dialect_));
+    refusal = current_error(self->dialect_);
   }
-  if (refusal || self->is_abandoned_) {
-    // The job's grammar must not outlive the model's tokenizer.
-    job = {};
-    loop.post([self = std::move(self), refusal = std::move(refusal)] {
-      if (refusal) self->responder_->respond(*refusal);
+  if (refusal) {
+    loop.post([self = std::move(self), error = std::move(*refusal), &fleet,
+               route = request.method + " " + request.path] {
+      if (!self->responder_->is_open()) return;
+      note_refusal(fleet, self->model_.get(), route, error);
+      self->responder_->respond(self->dialect_.refusal(error));
     });
   } else {
     const std::shared_ptr<service::ServedModel> model = self->model_;
     model->submit(std::move(job),
                   [self = std::move(self)](const engine::Event& event) { self->on_event(event); });
   }
+  return true;
 }
 
 engine::Job Generation::make_job(const std::string& body, const service::Fleet& fleet) {
@@ -82,6 +97,7 @@ engine::Job Generation::make_job(const std::string& body, const service::Fleet& 
 
 void Generation::on_abandon() {
   is_abandoned_ = true;
+  cancel_.request_stop();
   if (id_ && !is_over_) conclude(model_->usage.abandoned, "abandoned");
 }
 
@@ -104,6 +120,8 @@ void Generation::on_event(const engine::Event& event) {
         return finish(event.outcome == engine::Outcome::kLength ? reply::End::kLength
                                                                 : reply::End::kStopToken);
     }
+  } catch (const std::bad_alloc&) {
+    fail(kOutOfMemory);
   } catch (const std::exception& error) {
     fail(error.what());
   }
@@ -129,7 +147,11 @@ void Generation::on_token(const kernels::Prediction& prediction,
   const engine::Token token = prediction.chosen.token;
   if (std::ranges::find(stop_tokens_, token) != stop_tokens_.end()) return;
   if (top_logprobs_) print(describe(prediction));
-  print(events_of(parser_->feed(model_->language().tokenizer.bytes(token))));
+  const text::Tokenizer& tokenizer = model_->language().tokenizer;
+  const std::string_view bytes = tokenizer.bytes(token);
+  const bool is_control = bytes.size() < tokenizer.spelling(token).size();
+  print(events_of(is_control ? parser_->feed_control(tokenizer.spelling(token))
+                             : parser_->feed(bytes)));
   if (parser_->stopped()) finish(reply::End::kStopString);
 }
 
@@ -186,6 +208,8 @@ void Generation::fail(const std::string& reason) {
 
 void Generation::conclude(std::uint64_t& counter, const std::string& outcome) {
   is_over_ = true;
+  printer_.reset();
+  keep_memory_in_reserve();
   ++counter;
   model_->cancel(*id_);
   spdlog::info("{}: request {} {} after {:.2f} s: {} prompt tokens, {} cached, {} generated",

@@ -3,15 +3,16 @@
 // One request's way. The event loop takes it in, a preparing thread hands it straight to its model,
 // and the model's events come back to the loop.
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
 #include "daemon/api/dialect.h"
+#include "daemon/api/preparers.h"
 #include "daemon/http/server.h"
 #include "daemon/protocol/clock.h"
 #include "daemon/service/fleet.h"
@@ -26,9 +27,10 @@ class Generation {
   // For the loop's thread.
   static std::shared_ptr<Generation> create(const Dialect& dialect, std::uint64_t client,
                                             std::shared_ptr<http::Responder> responder);
-  // For a preparing thread. Give it the only reference, which it passes on to the loop.
-  static void start(std::shared_ptr<Generation> self, const std::string& body,
-                    const service::Fleet& fleet, http::Server& loop);
+  // For a preparing thread. Give it the only reference, which it passes on to the loop; unless it
+  // runs out of time before its last try, and returns false.
+  static bool start(std::shared_ptr<Generation>& self, const http::Request& request,
+                    const Preparers::Try& attempt, const service::Fleet& fleet, http::Server& loop);
 
  private:
   Generation(const Dialect& dialect, std::uint64_t client,
@@ -54,7 +56,7 @@ class Generation {
   const Dialect& dialect_;
   const std::uint64_t client_;
   const protocol::Time arrival_ = protocol::Clock::now();
-  std::atomic<bool> is_abandoned_ = false;
+  std::stop_source cancel_;  // Of the preparing.
 
   // The preparing thread sets these. The loop leaves them alone until the first event.
   std::shared_ptr<service::ServedModel> model_;
@@ -70,6 +72,7 @@ class Generation {
   std::size_t characters_ = 0;
   bool has_started_ = false;
   double queued_s_ = 0;
+  bool is_abandoned_ = false;
   bool is_over_ = false;
 };
 

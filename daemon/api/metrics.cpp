@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "daemon/api/refusals.h"
 #include "daemon/api/reports.h"
 #include "daemon/logging/logging.h"
 #include "model/text/utf8.h"
@@ -62,15 +63,17 @@ class Exposition {
   std::map<std::string, std::string> families_;
 };
 
+void add_requests(Exposition& out, const std::string& model, const char* outcome,
+                  std::uint64_t count) {
+  out.add("requests_total", "Requests that have ended.", model + "," + label("outcome", outcome),
+          count);
+}
+
 void add_usage(Exposition& out, const std::string& model, const service::Usage& usage) {
-  const auto add_requests = [&](const char* outcome, std::uint64_t count) {
-    out.add("requests_total", "Requests that have ended.", model + "," + label("outcome", outcome),
-            count);
-  };
-  add_requests("completed", usage.completed);
-  add_requests("abandoned", usage.abandoned);
-  add_requests("failed", usage.failed);
-  add_requests("refused", usage.refused);
+  add_requests(out, model, "completed", usage.completed);
+  add_requests(out, model, "abandoned", usage.abandoned);
+  add_requests(out, model, "failed", usage.failed);
+  add_requests(out, model, "refused", usage.refused);
   out.add("prompt_tokens_total", "Tokens of the prompts that were started.", model,
           usage.prompt_tokens);
   out.add("cached_tokens_total", "Prompt tokens found in the cache.", model, usage.cached_tokens);
@@ -130,6 +133,9 @@ http::Response get_metrics(const http::Request& /*request*/, service::Fleet& fle
     for (const pipeline::DieCounters& die : status.dies) {
       add_die(out, name, fleet.rig().info().die(die.die), die);
     }
+  }
+  if (const std::uint64_t count = refusals_without_model()) {
+    add_requests(out, label("model", ""), "refused", count);
   }
   const rig::SlotCounters slot = fleet.rig().slot_counters();
   out.add("swaps_total", "Moves of the slot.", "", slot.swaps);

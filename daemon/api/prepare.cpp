@@ -6,6 +6,7 @@
 #include <random>
 
 #include "daemon/api/error.h"
+#include "daemon/api/mask_thread.h"
 #include "daemon/engine/adjustments.h"
 
 namespace diemux::api {
@@ -23,28 +24,13 @@ constexpr std::size_t kLeastTextLimit = 1 << 20;
 // Dividing by less could overflow a logit, and such a temperature is greedy in effect.
 constexpr float kLeastTemperature = 1e-5F;
 
-class GrammarConstraint : public engine::Constraint {
- public:
-  GrammarConstraint(std::unique_ptr<grammar::Matcher> matcher, std::uint32_t vocabulary)
-      : matcher_(std::move(matcher)), mask_((vocabulary + 31) / 32) {}
-
-  std::span<const std::uint32_t> mask() override {
-    matcher_->fill_mask(mask_);
-    return mask_;
-  }
-  void accept(engine::Token token) override { matcher_->accept(token); }
-  void roll_back(std::uint32_t tokens) override { matcher_->roll_back(tokens); }
-
- private:
-  std::unique_ptr<grammar::Matcher> matcher_;
-  std::vector<std::uint32_t> mask_;
-};
-
 // Tokenizing the largest body takes many seconds and most of a gigabyte.
+std::size_t max_text_bytes(std::uint32_t context) {
+  return std::max(kMaxTextBytesPerToken * context, kLeastTextLimit);
+}
+
 void refuse_hopeless_text(Part part, std::size_t bytes, std::uint32_t context) {
-  if (bytes > std::max(kMaxTextBytesPerToken * context, kLeastTextLimit)) {
-    throw TooLong(part, bytes, "bytes of text", context);
-  }
+  if (bytes > max_text_bytes(context)) throw TooLong(part, bytes, "bytes of text", context);
 }
 
 chat::Prompt prompt_for(const chat::Conversation& conversation, const ModelTraits& model) {
@@ -56,7 +42,11 @@ chat::Prompt prompt_for(const chat::Conversation& conversation, const ModelTrait
   for (const chat::Message& message : messages) bytes += message.content.size();
   refuse_hopeless_text(Part::kMessages, bytes, model.context);
   if (!model.language.chat) throw Unfit(Part::kModel, "cannot chat: " + model.language.why_no_chat);
-  return model.language.chat->prompt(conversation);
+  try {
+    return model.language.chat->prompt(conversation, max_text_bytes(model.context));
+  } catch (const chat::TooMuchText& text) {
+    throw TooLong(Part::kMessages, text.bytes, "bytes of text", model.context);
+  }
 }
 
 chat::Prompt prompt_for(const std::string& text, const ModelTraits& model) {
@@ -143,7 +133,8 @@ Prepared prepare(const Query& query, const ModelTraits& model) {
     if (options.ignore_stop_tokens) {
       throw Unfit(Part::kIgnoreStop, "cannot be combined with an enforced format");
     }
-    job.constraint = std::make_unique<GrammarConstraint>(std::move(matcher), model.vocabulary);
+    prompt.reply_format.enforcement = matcher->enforcement();
+    job.constraint = make_mask_thread(std::move(matcher), model.vocabulary);
   }
   return {std::move(job), {std::move(prompt.reply_format), std::move(stop_strings)}};
 }

@@ -12,7 +12,7 @@
 namespace diemux::api {
 
 struct ModelTraits {
-  const service::Language& language;  // Must outlive the job, whose grammar uses it.
+  const service::Language& language;
   std::uint32_t vocabulary = 0;
   std::uint32_t context = 0;
   kernels::Sampling sampling;  // For what a query leaves open.
@@ -24,7 +24,7 @@ struct Prepared {
 };
 
 // Throws TooLong, chat::Unfit or text::InputError. Can take seconds, so it does not belong on the
-// event loop.
+// event loop; it heeds the thread's work::Budget.
 Prepared prepare(const Query& query, const ModelTraits& model);
 
 }  // namespace diemux::api

@@ -8,13 +8,11 @@
 #include "daemon/api/generation.h"
 #include "daemon/api/openai/models.h"
 #include "daemon/api/openai/openai.h"
+#include "daemon/api/refusals.h"
 #include "daemon/api/reports.h"
 
 namespace diemux::api {
 namespace {
-
-// With two, one slow grammar does not hold up every other request.
-constexpr int kPreparers = 2;
 
 using Report = http::Response (*)(const http::Request&, service::Fleet&);
 
@@ -64,7 +62,7 @@ const Dialect& dialect_of(const Endpoint* endpoint) {
 }  // namespace
 
 Router::Router(http::Server& server, service::Fleet& fleet, Access access)
-    : server_(server), fleet_(fleet), access_(std::move(access)), preparers_(kPreparers) {}
+    : server_(server), fleet_(fleet), access_(std::move(access)) {}
 
 std::optional<http::Response> Router::screen(const http::Request& request) {
   const Endpoint* endpoint = nullptr;
@@ -72,11 +70,11 @@ std::optional<http::Response> Router::screen(const http::Request& request) {
     endpoint = &endpoint_for(request);
     access_.check(endpoint->audience, request);
   } catch (const Error& error) {
-    return dialect_of(endpoint).refusal(error);
+    return refuse(request, dialect_of(endpoint), error);
   }
   if (endpoint->method == (request.method == "HEAD" ? "GET" : request.method)) return std::nullopt;
-  http::Response response =
-      dialect_of(endpoint).refusal({405, fmt::format("this route takes {}", endpoint->method)});
+  http::Response response = refuse(request, dialect_of(endpoint),
+                                   {405, fmt::format("this route takes {}", endpoint->method)});
   response.headers["Allow"] = endpoint->method;
   return response;
 }
@@ -85,24 +83,34 @@ void Router::handle(http::Request request, std::shared_ptr<http::Responder> resp
   const Endpoint& endpoint = endpoint_for(request);
   const Dialect& dialect = dialect_of(&endpoint);
   if (endpoint.method == "POST" && fleet_.is_stopping()) {
-    return responder->respond(dialect.refusal({503, service::kStopReason, "", "daemon_stopping"}));
+    return responder->respond(
+        refuse(request, dialect, {503, service::kStopReason, "", "daemon_stopping"}));
   }
   if (const Report* report = std::get_if<Report>(&endpoint.action)) {
     try {
       return responder->respond((*report)(request, fleet_));
     } catch (const std::exception&) {
-      return responder->respond(dialect.refusal(current_error(dialect)));
+      return responder->respond(refuse(request, dialect, current_error(dialect)));
     }
   }
   auto generation = Generation::create(dialect, access_.client_of(request), std::move(responder));
-  preparers_.add(
-      [this, generation = std::move(generation), body = std::move(request.body)]() mutable {
-        Generation::start(std::move(generation), body, fleet_, server_);
-      });
+  const std::size_t body_bytes = request.body.size();
+  preparers_.add(body_bytes, [this, generation = std::move(generation),
+                              request = std::move(request)](const Preparers::Try& attempt) mutable {
+    return Generation::start(generation, request, attempt, fleet_, server_);
+  });
 }
 
 http::Response Router::refusal(unsigned status, const std::string& message) {
-  return dialect_of(nullptr).refusal({status, message});
+  const Error error(status, message);
+  note_refusal(fleet_, nullptr, "", error);
+  return dialect_of(nullptr).refusal(error);
+}
+
+http::Response Router::refuse(const http::Request& request, const Dialect& dialect,
+                              const Error& error) {
+  note_refusal(fleet_, nullptr, request.method + " " + request.path, error);
+  return dialect.refusal(error);
 }
 
 }  // namespace diemux::api

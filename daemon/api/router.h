@@ -1,7 +1,8 @@
 #pragma once
 
 #include "daemon/api/access.h"
-#include "daemon/api/work_pool.h"
+#include "daemon/api/dialect.h"
+#include "daemon/api/preparers.h"
 #include "daemon/http/server.h"
 #include "daemon/service/fleet.h"
 
@@ -16,11 +17,16 @@ class Router : public http::Handler {
   void handle(http::Request request, std::shared_ptr<http::Responder> responder) override;
   http::Response refusal(unsigned status, const std::string& message) override;
 
+  // Refuses the requests that have not reached a model yet.
+  void stop_preparing() { preparers_.stop(); }
+
  private:
+  http::Response refuse(const http::Request& request, const Dialect& dialect, const Error& error);
+
   http::Server& server_;
   service::Fleet& fleet_;
   Access access_;
-  WorkPool preparers_;
+  Preparers preparers_;
 };
 
 }  // namespace diemux::api

@@ -1,5 +1,6 @@
 #include "daemon/api/serve.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <spdlog/spdlog.h>
 #include <sys/signalfd.h>
@@ -15,6 +16,7 @@ namespace {
 // Together, well within the time that the owner allows.
 constexpr std::chrono::seconds kDrainTime{5};
 constexpr std::chrono::seconds kTimeToSendErrors{2};
+constexpr int kMallocArenas = 3;
 
 // Must come before any thread is started.
 posix::Fd catch_sigterm() {
@@ -35,6 +37,8 @@ void serve(launch::Session& session, const config::Config& config) {
   rig::RigInfo whole_rig = session.rig().info();
   whole_rig.unusable.clear();
   for (const config::Model& model : config.models) launch::plan_request(whole_rig, model.options);
+  // Each arena takes 64 MiB of address space and keeps its own peak, and glibc would make 16.
+  mallopt(M_ARENA_MAX, kMallocArenas);
   const posix::Fd signals = catch_sigterm();
   http::Server server(http::within_descriptor_limit({}));
   service::Fleet fleet(session, config);
@@ -57,6 +61,7 @@ void serve(launch::Session& session, const config::Config& config) {
     if (read(signals.get(), &ignored, sizeof ignored) < 0) return;
     spdlog::info("stopping");
     fleet.begin_stop();
+    router.stop_preparing();
     server.stop(kDrainTime + kTimeToSendErrors);
     server.after(kDrainTime, [&fleet] { fleet.unload_all(service::kStopReason); });
   });

@@ -88,7 +88,9 @@ void Scheduler::start(std::unique_ptr<Sequence> admitted, const Match& match) {
   }
   const bool is_new = !std::exchange(sequence.has_started, true);
   if (is_new) observer_.on_start(sequence.request.id, match.position);
-  if (is_new || sequence.dropped_guesses > 0) update_mask(sequence, std::nullopt);
+  if (is_new || sequence.dropped_guesses > 0 || sequence.awaits_mask) {
+    update_mask(sequence, std::nullopt);
+  }
 }
 
 // False for a sequence that must wait until an older one ends.

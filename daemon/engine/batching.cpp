@@ -54,7 +54,7 @@ void Scheduler::gather_decode_rows(Flight& flight) {
   if (streams == 0 || busy >= steps) return;
 
   const auto wants_row = [](const auto& sequence) {
-    return !sequence->is_in_prefill() && sequence->has_row();
+    return !sequence->is_in_prefill() && sequence->has_row() && !sequence->awaits_mask;
   };
   // Oldest first, and before any span is made, since this can preempt the youngest.
   std::uint32_t ready = 0;
@@ -120,6 +120,7 @@ Sequence* Scheduler::next_in_prefill(bool oldest_first) {
   Sequence* best = nullptr;
   for (const auto& sequence : running_) {
     if (!sequence->is_in_prefill() || sequence->last_step > totals_.steps) continue;
+    if (sequence->awaits_mask) continue;
     if (oldest_first) return sequence.get();
     if (best == nullptr || rows_left(*sequence) < rows_left(*best)) best = sequence.get();
   }

@@ -23,7 +23,7 @@ Engine::Engine(std::function<void()> on_news) : on_news_(std::move(on_news)) {
 }
 
 std::optional<rig::Failure> Engine::run(const std::stop_token& stop) {
-  const std::stop_callback wake(stop, [pipeline = pipeline_] { pipeline->wake(); });
+  const std::stop_callback on_stop(stop, [pipeline = pipeline_] { pipeline->wake(); });
   while (!stop.stop_requested()) {
     if (std::optional<rig::Failure> failure = turn()) return failure;
   }
@@ -38,7 +38,7 @@ void Engine::resume(pipeline::Pipeline& pipeline, const SchedulerSettings& setti
   } else {
     scheduler_.emplace(settings, static_cast<Observer&>(*this));
   }
-  pipeline_ = &pipeline;
+  set_pipeline(&pipeline);
   report();
 }
 
@@ -63,12 +63,23 @@ std::optional<rig::Failure> Engine::turn() {
 void Engine::pause(const std::optional<std::string>& fault) {
   const std::lock_guard lock(mutex_);
   scheduler_.value().pause(fault);
-  pipeline_ = nullptr;
+  set_pipeline(nullptr);
   is_pinged_ = false;
   pass_on_orders();
 }
 
+void Engine::set_pipeline(pipeline::Pipeline* pipeline) {
+  const std::lock_guard lock(wake_mutex_);
+  pipeline_ = pipeline;
+}
+
+void Engine::wake() {
+  const std::lock_guard lock(wake_mutex_);
+  if (pipeline_ != nullptr) pipeline_->wake();
+}
+
 void Engine::submit(Job request) {
+  if (request.constraint) request.constraint->on_ready([this] { wake(); });
   const std::lock_guard lock(mutex_);
   orders_.arrivals.push_back(std::move(request));
   pass_on_orders();

@@ -1,7 +1,7 @@
 #pragma once
 
 // Keeps a model's requests, and runs them on one pipeline after another. The thread that runs it
-// waits for no other: what it has to report piles up until it is taken.
+// waits for no client: what it has to report piles up until it is taken.
 
 #include <cstdint>
 #include <functional>
@@ -66,6 +66,8 @@ class Engine : private Observer {
   };
 
   void pause(const std::optional<std::string>& fault);
+  void set_pipeline(pipeline::Pipeline* pipeline);
+  void wake();
   void pass_on_orders();
   Orders take_orders();
   void obey(Orders orders);
@@ -77,12 +79,15 @@ class Engine : private Observer {
   void on_end(RequestId id, Outcome outcome, std::string_view reason) override;
 
   std::function<void()> on_news_;
+  // Constraints wake the pipeline under a mutex of its own, since they may be destroyed under the
+  // other. Changing the pointer takes both.
+  std::mutex wake_mutex_;
+  pipeline::Pipeline* pipeline_ = nullptr;
   // While there is a pipeline, these two are its thread's. Otherwise the mutex guards them.
   std::optional<Scheduler> scheduler_;  // From the first run on.
   std::vector<Event> unreported_;
 
   mutable std::mutex mutex_;  // Guards the rest.
-  pipeline::Pipeline* pipeline_ = nullptr;
   Orders orders_;
   bool is_pinged_ = false;
   std::vector<Event> events_;

@@ -3,6 +3,7 @@
 // What the scheduler is asked for, and what it reports.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -22,7 +23,11 @@ inline constexpr std::uint32_t kMaxGuesses = 64;
 class Constraint {
  public:
   virtual ~Constraint() = default;
-  // A set bit allows a token; no words allow all. Valid until any of these is next called.
+  // Sets the work on the next mask going, if any is needed, and tells whether that is done.
+  virtual bool is_ready() { return true; }
+  // Any thread may call `wake`, once a mask is done that was not ready. It must not block.
+  virtual void on_ready(const std::function<void()>& /*wake*/) {}
+  // Once it is ready. A set bit allows a token; no words allow all. Valid until the next call.
   virtual std::span<const std::uint32_t> mask() = 0;
   virtual void accept(Token token) = 0;
   // Undoes the last calls of accept(): they were for guesses, and so at most kMaxGuesses.

@@ -68,6 +68,7 @@ void Scheduler::cancel(RequestId id) {
 }
 
 std::optional<Step> Scheduler::next_step(double now_s) {
+  collect_masks();
   admit();
   if (in_flight_.size() == settings_.depth) return std::nullopt;
   const auto pending = cache_.pending_commands();
@@ -184,6 +185,13 @@ void Scheduler::take_drafts(Sequence& sequence, std::span<const kernels::Predict
     tokens.at(count++) = token;
   }
   sequence.die_drafter->receive(sequence.length(), std::span(tokens).first(count));
+}
+
+void Scheduler::collect_masks() {
+  // Backwards, since a failure removes its sequence.
+  for (std::size_t index = running_.size(); index-- > 0;) {
+    if (running_[index]->awaits_mask) update_mask(*running_[index], std::nullopt);
+  }
 }
 
 void Scheduler::update_mask(Sequence& sequence, std::optional<Token> accepted) {

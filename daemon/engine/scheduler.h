@@ -161,6 +161,7 @@ class Scheduler {
   void take_drafts(Sequence& sequence, std::span<const kernels::Prediction> drafts,
                    std::size_t stride) const;
   void take_prediction(Sequence& sequence, const kernels::Prediction& prediction);
+  void collect_masks();
   void update_mask(Sequence& sequence, std::optional<Token> accepted);
   void end(const Sequence& sequence, Outcome outcome, std::string_view reason = {});
 

@@ -35,19 +35,23 @@ bool Sequence::is_stop_token(Token token) const {
 }
 
 bool Sequence::open_guess(Guess guess) {
+  if (awaits_mask || had_late_mask) return false;
   const bool is_allowed = mask.empty() || (mask[guess.token / 32] >> guess.token % 32 & 1) != 0;
   if (!is_allowed || is_stop_token(guess.token) || tokens.size() + 1 >= max_length) return false;
   if (Constraint* constraint = request.constraint.get()) {
     // If the guess is right, the same failure will end the request in its proper place.
+    awaits_mask = true;
     try {
       constraint->accept(guess.token);
       dropped_guesses = 1;
+      had_late_mask = !constraint->is_ready();
+      if (had_late_mask) return false;
       mask = constraint->mask();
-      dropped_guesses = 0;
     } catch (const std::exception&) {
-      update_mask(std::nullopt);
       return false;
     }
+    dropped_guesses = 0;
+    awaits_mask = false;
   }
   tokens.push_back(guess.token);
   chances.push_back(guess.chance);
@@ -74,7 +78,9 @@ void Sequence::update_mask(std::optional<Token> accepted) {
   if (constraint == nullptr) return;
   if (dropped_guesses > 0) constraint->roll_back(std::exchange(dropped_guesses, 0));
   if (accepted) constraint->accept(*accepted);
-  mask = constraint->mask();
+  awaits_mask = !constraint->is_ready();
+  if (accepted) had_late_mask = awaits_mask;
+  if (!awaits_mask) mask = constraint->mask();
 }
 
 std::vector<std::uint32_t> plan_snapshots(const Job& request, const Match& match,

@@ -34,14 +34,14 @@ struct Sequence {
 
   bool is_stop_token(Token token) const;
 
-  // Goes on as if `guess` had been drawn. False for a token that could not be, or would be the
-  // last.
+  // Goes on as if `guess` had been drawn. False for a token that could not be, would be the last,
+  // or has no mask in time.
   bool open_guess(Guess guess);
   // That all open guesses are right.
   double open_chance() const;
   // The constraint is left ahead, until update_mask().
   void drop_guesses();
-  // Throws what the constraint does.
+  // Call it again for as long as it leaves `awaits_mask`. Throws what the constraint does.
   void update_mask(std::optional<Token> accepted);
 
   Job request;
@@ -50,6 +50,8 @@ struct Sequence {
   std::uint32_t max_length;
   Adjustments adjustments;  // For the token after all of `tokens`, like the mask.
   std::span<const std::uint32_t> mask;
+  bool awaits_mask = false;           // It gets no row meanwhile.
+  bool had_late_mask = false;         // Then a guess would only delay it.
   std::uint32_t dropped_guesses = 0;  // That the constraint still holds.
   std::unique_ptr<Drafter> host_drafter;
   DraftCounts drafts;

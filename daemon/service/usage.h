@@ -27,7 +27,7 @@ struct Usage {
   std::uint64_t completed = 0;
   std::uint64_t abandoned = 0;
   std::uint64_t failed = 0;
-  std::uint64_t refused = 0;  // By a full queue.
+  std::uint64_t refused = 0;  // With an error status, before they were queued.
   std::uint64_t prompt_tokens = 0;
   std::uint64_t cached_tokens = 0;  // Of those.
   std::uint64_t generated_tokens = 0;

@@ -1,1 +1,1 @@
-diemux_library(diemux_chat PUBLIC diemux_json diemux_text PRIVATE diemux_jinja)
+diemux_library(diemux_chat PUBLIC diemux_json diemux_text PRIVATE diemux_jinja diemux_work)

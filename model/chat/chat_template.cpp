@@ -99,10 +99,10 @@ class ChatTemplate::Impl {
     abilities.call_syntax = syntax_in_probe(render_probe(kCallProbe));
     abilities.developer_role = contains(source, "'developer'") || contains(source, "\"developer\"");
     abilities.later_system_messages = contains(render_probe(kLaterSystemProbe), "probe-later");
-    abilities.effort_levels = jinja.mentions_variable("reasoning_effort");
+    if (jinja.mentions_variable("reasoning_effort")) abilities.effort_levels = probe_levels();
   }
 
-  Prompt prompt(const Conversation& conversation) const {
+  Prompt prompt(const Conversation& conversation, std::size_t max_bytes) const {
     Prompt prompt;
     ReplyFormat& format = prompt.reply_format;
     jinja::Variables variables = standard_variables();
@@ -112,7 +112,8 @@ class ChatTemplate::Impl {
     if (offered.is_true()) variables["tools"] = offered;
     add_client_variables(variable_values(conversation, abilities), variables);
 
-    const Text rendered = jinja.render(std::move(variables), std::time(nullptr));
+    const Text rendered = render(std::move(variables), messages.items());
+    if (rendered.size() > max_bytes) throw TooMuchText(rendered.size());
     prompt.tokens =
         tokenizer_.encode_prompt(rendered.bytes(), [&](std::size_t offset, std::size_t size) {
           return rendered.all_from_template(offset, size);
@@ -153,6 +154,32 @@ class ChatTemplate::Impl {
     variables.emplace("documents", Value::none());
   }
 
+  // A history that was compacted may have lost the user's first message, or all of them.
+  Text render(jinja::Variables variables, const jinja::List& messages) const {
+    const std::time_t now = std::time(nullptr);
+    try {
+      return jinja.render(variables, now);
+    } catch (const jinja::Rejection&) {
+      std::optional<jinja::List> mended = with_user_first(messages);
+      if (!mended) throw;
+      variables["messages"] = Value(std::move(*mended));
+    }
+    return jinja.render(std::move(variables), now);
+  }
+
+  std::vector<Effort> probe_levels() const {
+    std::vector<Effort> all;
+    std::vector<Effort> taken;
+    for (const char* name : kEffortNames) {
+      all.push_back(static_cast<Effort>(all.size()));
+      const std::string probe = fmt::format(
+          R"({{"messages": [{{"role": "user", "content": "a"}}], "reasoning_effort": "{}"}})",
+          name);
+      if (!render_probe(probe).empty()) taken.push_back(all.back());
+    }
+    return taken.empty() ? all : taken;
+  }
+
   // Empty if the template refuses.
   std::string render_probe(std::string_view text) const {
     jinja::Variables variables = standard_variables();
@@ -180,9 +207,9 @@ ChatTemplate::ChatTemplate(const std::string& source, const text::Tokenizer& tok
 
 ChatTemplate::~ChatTemplate() = default;
 
-Prompt ChatTemplate::prompt(const Conversation& conversation) const {
+Prompt ChatTemplate::prompt(const Conversation& conversation, std::size_t max_bytes) const {
   try {
-    return impl_->prompt(conversation);
+    return impl_->prompt(conversation, max_bytes);
   } catch (const jinja::Rejection& rejection) {
     throw text::InputError(
         fmt::format("the model's chat template refuses this request: {}", rejection.what()));

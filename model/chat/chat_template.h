@@ -21,6 +21,13 @@ struct Prompt {
   ReplyFormat reply_format;
 };
 
+// The rendered prompt is over the caller's limit, and has not been tokenized.
+struct TooMuchText : std::exception {
+  explicit TooMuchText(std::size_t size) : bytes(size) {}
+
+  std::size_t bytes;
+};
+
 // Immutable, so any number of threads may share one.
 class ChatTemplate {
  public:
@@ -29,8 +36,8 @@ class ChatTemplate {
   ~ChatTemplate();
 
   // Throws Unfit for a part that the template cannot express, and text::InputError if the template
-  // itself rejects the conversation.
-  Prompt prompt(const Conversation& conversation) const;
+  // itself rejects the conversation. Heeds the thread's work::Budget.
+  Prompt prompt(const Conversation& conversation, std::size_t max_bytes = SIZE_MAX) const;
 
   // kNone if the model cannot be given tools.
   CallSyntax call_syntax() const;

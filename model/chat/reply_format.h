@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,12 +28,29 @@ struct Tool {
   bool strict = false;     // The client wants arguments that are sure to match it.
 };
 
+// What a grammar has made sure of. The parser then reads as calls just what the grammar took for
+// calls, so that none escapes its schema.
+struct Enforcement {
+  bool allows_prose = false;  // Otherwise the answer is calls alone, or JSON alone.
+  // The first byte of these arguments that the tool's schema does not allow, if any. XML does not
+  // say whether 7 is a number or a string.
+  std::function<std::optional<std::size_t>(const std::string& tool, const std::string& arguments)>
+      objection;
+};
+
 // What a reply may hold. By default, plain text.
 struct ReplyFormat {
   Reasoning reasoning = Reasoning::kNone;
   CallSyntax call_syntax = CallSyntax::kNone;
   std::vector<Tool> tools;          // With none, nothing is read as a call.
   bool drop_leading_space = false;  // SentencePiece puts one before the first word.
+  std::optional<Enforcement> enforcement;
 };
+
+// Null if it was not offered.
+inline const Tool* find_tool(const ReplyFormat& format, std::string_view name) {
+  const auto found = std::ranges::find(format.tools, name, &Tool::name);
+  return found == format.tools.end() ? nullptr : &*found;
+}
 
 }  // namespace diemux::chat

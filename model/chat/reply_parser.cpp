@@ -6,16 +6,13 @@
 #include "model/chat/markers.h"
 #include "model/chat/scanning.h"
 #include "model/chat/stop_filter.h"
+#include "model/chat/tags.h"
 #include "model/text/utf8.h"
 
 namespace diemux::chat {
 namespace {
 
 constexpr std::size_t kNone = std::string::npos;
-// A call's arguments may quote its closing tag, so several are tried.
-constexpr int kMaxClosingTags = 100;
-// Each malformed call is scanned twice. After this many, the rest of the reply is text.
-constexpr int kMaxMalformedCalls = 32;
 
 // Holds white space back until text follows it.
 class Spacing {
@@ -59,6 +56,17 @@ class ReplyParser::Impl {
 
   Reply feed(std::string_view bytes) { return advance(utf8_.feed(bytes)); }
 
+  Reply feed_control(std::string_view spelling) {
+    const bool is_in_content = state_ == &Impl::start ? format_.reasoning != Reasoning::kOpen
+                                                      : !in_reasoning_ && state_ != &Impl::call;
+    if (!is_in_content || !stops_.looks_for(spelling)) return {};
+    // What is held back comes before the token, and may be part of the stop string.
+    emit(pending_.size());
+    reply_.content += stops_.feed(content_spacing_.release());
+    reply_.content += stops_.feed(spelling, /*is_shown=*/false);
+    return std::exchange(reply_, {});
+  }
+
   Reply finish() {
     ended_ = true;
     Reply reply = advance(utf8_.finish());
@@ -85,7 +93,6 @@ class ReplyParser::Impl {
   bool enter(State state) {
     state_ = state;
     searched_ = 0;
-    closing_tags_ = 0;
     return true;
   }
 
@@ -131,60 +138,88 @@ class ReplyParser::Impl {
   }
 
   bool answer_start() {
-    if (format_.call_syntax != CallSyntax::kLlama3 ||
-        !may_become_call(pending_, format_.call_syntax)) {
-      return enter(&Impl::text);
+    if (format_.call_syntax == CallSyntax::kLlama3) return begin_call();
+    if (format_.enforcement && !format_.enforcement->allows_prose) {
+      // An answer in JSON may quote a call in a string.
+      const Tag first = next_tag(pending_, 0, ended_);
+      if (first.is(Tag::Kind::kUnsure)) return false;
+      if (!first.is(Tag::Kind::kOpensCall)) format_.call_syntax = CallSyntax::kNone;
     }
-    if (!ended_) return false;
-    take_call(pending_, pending_.size());
+    is_at_line_start_ = true;
     return enter(&Impl::text);
   }
 
   bool text() {
-    if (!has_tagged_calls()) {
-      emit(pending_.size());
-      return false;
+    for (std::size_t at = 0; has_tagged_calls() && at < pending_.size(); ++at) {
+      const Tag tag = tag_at(pending_, at, ended_);
+      if (!tag.is(Tag::Kind::kUnsure) && !begins_call(tag)) continue;
+      emit(at);
+      return !tag.is(Tag::Kind::kUnsure) && begin_call();
     }
-    const std::size_t call = pending_.find(kCallOpen);
-    emit(call != kNone ? call : pending_.size() - unsure_size(kCallOpen));
-    return call != kNone && enter(&Impl::call);
+    emit(pending_.size());
+    return false;
   }
 
-  // `pending_` starts with the opening tag.
+  // A grammar follows no call in JSON that lacks its opening tag.
+  bool begins_call(const Tag& tag) const {
+    if (tag.is(Tag::Kind::kOpensCall)) return true;
+    if (format_.call_syntax == CallSyntax::kQwenXml) {
+      return tag.is(Tag::Kind::kOpensFunction) && (!has_broken_call_ || format_.enforcement);
+    }
+    return pending_[tag.begin] == '{' && !format_.enforcement && !has_broken_call_ &&
+           (tag.begin > 0 ? pending_[tag.begin - 1] == '\n' : is_at_line_start_);
+  }
+
+  bool begin_call() {
+    reader_ =
+        (format_.call_syntax == CallSyntax::kQwenXml ? make_xml_reader : make_json_reader)(format_);
+    return enter(&Impl::call);
+  }
+
   bool call() {
-    const auto body = [this](std::size_t end) {
-      return std::string_view(pending_).substr(0, end).substr(kCallOpen.size());
-    };
-    if (!may_become_call(body(kNone), format_.call_syntax)) return give_up_call();
-    for (std::size_t close = search(kCallClose); close != kNone; close = search(kCallClose)) {
-      if (take_call(body(close), close + kCallClose.size())) return enter(&Impl::text);
-      if (++closing_tags_ == kMaxClosingTags) return give_up_call();
+    if (!verdict_) verdict_ = reader_->read(pending_, ended_);
+    if (!verdict_) return false;
+    has_slip_ = has_slip_ || verdict_->has_slip;
+    // Where a tag has gone astray anywhere in the reply, it may be the one that a value holds.
+    if (verdict_->quotes_tags && !is_trial_ && !format_.enforcement) {
+      if (!ended_ && !has_slip_) return false;
+      if (has_slip_ || has_later_slip(verdict_->size)) verdict_->call.reset();
     }
-    if (!ended_) return false;
-    // Models sometimes stop before the last tag.
-    return take_call(body(kNone), pending_.size()) ? enter(&Impl::text) : give_up_call();
+    std::optional<CallReader::Verdict> verdict = std::exchange(verdict_, std::nullopt);
+    if (!verdict->call) {
+      // The rest of a broken call could look like one that lacks its opening tag.
+      has_broken_call_ = has_broken_call_ || pending_.starts_with('<');
+      emit(std::max<std::size_t>(verdict->size, has_tagged_calls() ? 1 : 0));
+      return enter(&Impl::text);
+    }
+    reply_.calls.push_back(std::move(*verdict->call));
+    pending_.erase(0, verdict->size);
+    made_call_ = is_at_line_start_ = true;
+    has_broken_call_ = false;
+    content_spacing_.drop_leading();
+    return enter(&Impl::after_call);
   }
 
-  bool take_call(std::string_view body, std::size_t size) {
-    std::optional<ToolCall> call = read_call(body, format_);
-    if (!call) return false;
-    reply_.calls.push_back(std::move(*call));
-    pending_.erase(0, size);
-    made_call_ = true;
-    content_spacing_.drop_leading();
+  bool has_later_slip(std::size_t from) {
+    if (std::exchange(has_looked_ahead_, true)) return false;
+    Impl trial({.call_syntax = format_.call_syntax, .tools = format_.tools}, {});
+    trial.is_trial_ = trial.ended_ = true;
+    trial.advance(std::string_view(pending_).substr(from));
+    return has_slip_ = trial.has_slip_;
+  }
+
+  // A closing tag too many is no text.
+  bool after_call() {
+    const Tag next = next_tag(pending_, 0, ended_);
+    if (next.is(Tag::Kind::kUnsure)) return false;
+    if (!next.is_close()) return enter(&Impl::text);
+    pending_.erase(0, next.end);
     return true;
   }
 
-  // Only the tag is passed over, since a good call may follow.
-  bool give_up_call() {
-    ++malformed_calls_;
-    emit(kCallOpen.size());
-    return enter(&Impl::text);
-  }
-
   bool has_tagged_calls() const {
-    return malformed_calls_ < kMaxMalformedCalls && (format_.call_syntax == CallSyntax::kQwenXml ||
-                                                     format_.call_syntax == CallSyntax::kQwenJson);
+    return format_.call_syntax == CallSyntax::kQwenXml ||
+           format_.call_syntax == CallSyntax::kQwenJson;
   }
 
   std::size_t unsure_size(std::string_view marker) const {
@@ -209,6 +244,7 @@ class ReplyParser::Impl {
         reply_.content += stops_.feed(content_spacing_.release());
       }
     }
+    if (size > 0) is_at_line_start_ = text.ends_with('\n');
     pending_.erase(0, size);
   }
 
@@ -221,8 +257,13 @@ class ReplyParser::Impl {
   std::string pending_;
   Reply reply_;
   std::size_t searched_ = 0;
-  int closing_tags_ = 0;
-  int malformed_calls_ = 0;
+  std::unique_ptr<CallReader> reader_;
+  std::optional<CallReader::Verdict> verdict_;  // While it waits for the end of the reply.
+  bool has_slip_ = false;
+  bool has_looked_ahead_ = false;
+  bool is_trial_ = false;          // It only looks for slips.
+  bool is_at_line_start_ = false;  // `pending_` is.
+  bool has_broken_call_ = false;   // Since the last good one.
   bool in_reasoning_ = false;
   bool made_call_ = false;
   bool ended_ = false;
@@ -237,6 +278,10 @@ ReplyParser::~ReplyParser() = default;
 
 Reply ReplyParser::feed(std::string_view bytes) {
   return impl_->feed(bytes);
+}
+
+Reply ReplyParser::feed_control(std::string_view spelling) {
+  return impl_->feed_control(spelling);
 }
 
 Reply ReplyParser::finish() {

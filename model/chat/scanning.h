@@ -3,11 +3,21 @@
 // Small questions about text that is still arriving.
 
 #include <algorithm>
+#include <string>
 #include <string_view>
 
 namespace diemux::chat {
 
 inline constexpr std::string_view kSpaces = " \t\r\n";
+
+inline bool is_space(char byte) {
+  return kSpaces.find(byte) != std::string_view::npos;
+}
+
+inline std::string without_spaces(std::string text) {
+  std::erase_if(text, is_space);
+  return text;
+}
 
 inline std::string_view trim_left(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));

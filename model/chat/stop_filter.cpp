@@ -3,39 +3,59 @@
 #include <algorithm>
 #include <utility>
 
-#include "model/chat/scanning.h"
-
 namespace diemux::chat {
 
-StopFilter::StopFilter(std::vector<std::string> stop_strings)
-    : stop_strings_(std::move(stop_strings)) {
-  std::erase(stop_strings_, "");
-  std::sort(stop_strings_.begin(), stop_strings_.end(),
-            [](const std::string& a, const std::string& b) { return a.size() > b.size(); });
+StopFilter::Stop::Stop(std::string stop) : text(std::move(stop)), fallbacks(text.size() + 1) {
+  for (std::size_t size = 2; size <= text.size(); ++size) {
+    advance(text[size - 1]);
+    fallbacks[size] = matched;
+  }
+  matched = 0;
 }
 
-std::string StopFilter::feed(std::string_view text) {
+void StopFilter::Stop::advance(char byte) {
+  while (matched > 0 && text[matched] != byte) matched = fallbacks[matched];
+  if (text[matched] == byte) ++matched;
+}
+
+StopFilter::StopFilter(std::vector<std::string> stop_strings) {
+  for (std::string& stop : stop_strings) {
+    if (!stop.empty()) stops_.emplace_back(std::move(stop));
+  }
+}
+
+bool StopFilter::looks_for(std::string_view control) const {
+  return std::ranges::any_of(stops_, [control](const Stop& stop) {
+    return stop.text.find(control) != std::string::npos ||
+           (stop.text.size() > 1 && control.starts_with(stop.text));
+  });
+}
+
+std::string StopFilter::feed(std::string_view text, bool is_shown) {
   if (stopped_) return {};
   for (const char byte : text) {
-    held_ += byte;
-    for (const std::string& stop : stop_strings_) {
-      if (!held_.ends_with(stop)) continue;
-      stopped_ = true;
-      held_.resize(held_.size() - stop.size());
-      return finish();
+    held_.push_back({byte, is_shown});
+    std::size_t longest = 0;
+    for (Stop& stop : stops_) {
+      stop.advance(byte);
+      if (stop.matched == stop.text.size()) longest = std::max(longest, stop.matched);
     }
+    if (longest == 0) continue;
+    stopped_ = true;
+    held_.resize(held_.size() - longest);
+    return finish();
   }
   std::size_t unsure = 0;
-  for (const std::string& stop : stop_strings_) {
-    unsure = std::max(unsure, unfinished_size(held_, stop));
-  }
-  std::string certain = held_.substr(0, held_.size() - unsure);
-  held_.erase(0, certain.size());
-  return certain;
+  for (const Stop& stop : stops_) unsure = std::max(unsure, stop.matched);
+  return release(held_.size() - unsure);
 }
 
-std::string StopFilter::finish() {
-  return std::exchange(held_, {});
+std::string StopFilter::release(std::size_t count) {
+  std::string text;
+  for (; count > 0; --count, held_.pop_front()) {
+    if (held_.front().is_shown) text += held_.front().byte;
+  }
+  return text;
 }
 
 }  // namespace diemux::chat

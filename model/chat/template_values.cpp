@@ -7,6 +7,7 @@
 
 #include "model/chat/unfit.h"
 #include "model/jinja/print.h"
+#include "model/work/budget.h"
 
 namespace diemux::chat {
 namespace {
@@ -87,32 +88,42 @@ void check_tool_name(const std::string& name, std::size_t index) {
       index);
 }
 
+// Of two that are as near, the higher. A word that is no level of ours stays as it is.
+Value nearest_level(const Value& wanted, const Abilities& abilities) {
+  if (!wanted.is(Value::Kind::kString)) return wanted;
+  const auto found = std::ranges::find(kEffortNames, wanted.text().bytes());
+  const auto distance = [index = found - kEffortNames.begin()](Effort level) {
+    return std::pair(std::abs(static_cast<int>(level) - index), -static_cast<int>(level));
+  };
+  if (found == kEffortNames.end() || abilities.effort_levels.empty()) return wanted;
+  const Effort nearest = std::ranges::min(abilities.effort_levels, {}, distance);
+  return client_string(kEffortNames.at(static_cast<std::size_t>(nearest)));
+}
+
 }  // namespace
 
 List message_values(std::span<const Message> messages, const Abilities& abilities) {
   if (messages.empty()) throw Unfit(Part::kMessages, "must not be empty");
+  const auto role_at = [&](std::size_t index) {
+    const Role role = messages[index].role;
+    return role == Role::kDeveloper && !abilities.developer_role ? Role::kSystem : role;
+  };
   List result;
-  Text instructions;
   for (std::size_t index = 0; index < messages.size(); ++index) {
-    const Message& message = messages[index];
-    Role role = message.role;
-    if (role == Role::kTool) require_tool_support(abilities, Part::kResult, index);
-    if (!message.calls.empty()) require_tool_support(abilities, Part::kCalls, index);
-    if (role == Role::kDeveloper && !abilities.developer_role) role = Role::kSystem;
-    Text content(message.content, Origin::kClient);
+    work::check();
+    Role role = role_at(index);
+    Text content(messages[index].content, Origin::kClient);
     if (role == Role::kSystem && !abilities.later_system_messages) {
       // There is one place for instructions, at the start. Any later ones are the user's.
-      if (result.size() == 1 && role_of(result[0]) == "system") {
-        instructions.append("\n\n");
-        result.clear();
-      }
-      if (result.empty()) {
-        instructions.append(content);
-        content = instructions;
-      } else {
-        role = Role::kUser;
+      if (!result.empty()) role = Role::kUser;
+      while (result.empty() && index + 1 < messages.size() && role_at(index + 1) == Role::kSystem) {
+        content.append("\n\n");
+        content.append(Text(messages[++index].content, Origin::kClient));
       }
     }
+    const Message& message = messages[index];
+    if (role == Role::kTool) require_tool_support(abilities, Part::kResult, index);
+    if (!message.calls.empty()) require_tool_support(abilities, Part::kCalls, index);
     // Some templates build control tokens from the role, so its name is not the client's text.
     result.push_back(object_of(message.extras,
                                {{"role", own_string(kRoleNames.at(static_cast<std::size_t>(role)))},
@@ -124,12 +135,30 @@ List message_values(std::span<const Message> messages, const Abilities& abilitie
   return result;
 }
 
+std::optional<List> with_user_first(List messages) {
+  const auto first = std::ranges::find_if(messages, [](const Value& message) {
+    return role_of(message) != "system" && role_of(message) != "developer";
+  });
+  // Qwen's templates do not count a user's message that only carries a tool's result.
+  if (first != messages.end() && role_of(*first) == "user" &&
+      !jinja::find_entry(first->entries(), "content")
+           ->text()
+           .bytes()
+           .starts_with("<tool_response>")) {
+    return std::nullopt;
+  }
+  messages.insert(first,
+                  object_of({}, {{"role", own_string("user")}, {"content", own_string("")}}));
+  return messages;
+}
+
 List tool_values(std::span<const ToolOffer> tools, const Abilities& abilities,
                  std::vector<Tool>& described) {
   if (!tools.empty()) require_tool_support(abilities, Part::kTools);
   List result;
   std::set<std::string_view> names;
   for (const ToolOffer& tool : tools) {
+    work::check();
     check_tool_name(tool.name, result.size());
     if (!names.insert(tool.name).second) {
       throw Unfit(Part::kToolName, "repeats an earlier tool's name", result.size());
@@ -155,10 +184,13 @@ Dict variable_values(const Conversation& conversation, const Abilities& abilitie
   if (conversation.thinking) suggest("enable_thinking", Value(*conversation.thinking));
   if (const std::optional<Effort> effort = conversation.effort) {
     const char* level = kEffortNames.at(static_cast<std::size_t>(*effort));
-    if (abilities.effort_levels) suggest("reasoning_effort", client_string(level));
+    if (!abilities.effort_levels.empty()) suggest("reasoning_effort", client_string(level));
     suggest("enable_thinking", Value(*effort > Effort::kMinimal));
   }
   std::erase_if(variables, [](const auto& entry) { return entry.second.is_missing(); });
+  for (auto& [name, value] : variables) {
+    if (name.text().bytes() == "reasoning_effort") value = nearest_level(value, abilities);
+  }
   return variables;
 }
 

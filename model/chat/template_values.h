@@ -17,10 +17,14 @@ struct Abilities {
   CallSyntax call_syntax = CallSyntax::kNone;
   bool developer_role = false;
   bool later_system_messages = false;
-  bool effort_levels = false;
+  std::vector<Effort> effort_levels;  // Those that it does not refuse, if it reads any.
 };
 
 jinja::List message_values(std::span<const Message> messages, const Abilities& abilities);
+
+// Of message_values(), with an empty message of the user's before the first that is no
+// instruction. Nothing if that one is the user's already.
+std::optional<jinja::List> with_user_first(jinja::List messages);
 
 // Also appends each tool to `described`.
 jinja::List tool_values(std::span<const ToolOffer> tools, const Abilities& abilities,

@@ -24,7 +24,10 @@ struct Constraint {
 
 inline constexpr const char* kAnyObject = R"({"type": "object"})";
 
-// Follows one reply, on one thread at a time.
+inline constexpr std::uint32_t kMaxRollBack = 128;
+
+// Follows one reply, on one thread at a time. It may outlive its compiler. Filling and accepting
+// heed the thread's work::Budget, and throw text::InputError if they need too much memory.
 class Matcher {
  public:
   virtual ~Matcher() = default;
@@ -35,9 +38,11 @@ class Matcher {
   // Advances past a token. Throws std::runtime_error, and changes nothing, if the mask did not
   // allow it. After a stop token, only roll_back() may be called.
   virtual void accept(text::Token token) = 0;
-  // Forgets the last tokens, which may be any number of those accepted. Throws std::runtime_error,
-  // and changes nothing, for more.
+  // Forgets the last tokens, as far back as kMaxRollBack from the furthest. Throws
+  // std::runtime_error, and changes nothing, for more.
   virtual void roll_back(std::uint32_t tokens) = 0;
+  // For the format of the reply's parser, which may be on another thread.
+  virtual chat::Enforcement enforcement() const = 0;
 };
 
 // One per model. Any number of threads may share it.
@@ -47,9 +52,8 @@ class Compiler {
   explicit Compiler(const text::Tokenizer& tokenizer);
   ~Compiler();
 
-  // Null if the reply is free. Reasoning always is. A grammar not seen lately can take seconds to
-  // compile. Throws text::InputError for a schema that cannot be enforced, and chat::Unfit for an
-  // unknown tool.
+  // Null if the reply is free. Reasoning always is. Heeds the thread's work::Budget. Throws
+  // text::InputError for a schema that cannot be enforced, and chat::Unfit for an unknown tool.
   std::unique_ptr<Matcher> matcher(const Constraint& constraint,
                                    const chat::ReplyFormat& format) const;
 

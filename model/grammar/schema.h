@@ -1,18 +1,17 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
 #include <string>
+
+#include "model/grammar/rules.h"
 
 namespace diemux::grammar {
 
-enum class Rigor {
-  kExact,       // Refuse a schema that cannot be enforced in full.
-  kBestEffort,  // Enforce the part that can be.
-};
+// What the schema is of. Arguments are an object, whatever it says.
+enum class Root { kAnswer, kArguments };
 
-// Rewrites a client's JSON schema so that xgrammar reads it as the standard does. Throws
-// text::InputError, starting with `subject`.
-nlohmann::ordered_json prepare_schema(const std::string& text, Rigor rigor,
-                                      const std::string& subject);
+// Adds a JSON schema to the rules, and returns its node. Throws Unenforceable, also for a schema
+// that no value matches; the rules' earlier nodes then stay as they were.
+NodeId add_schema(Rules& rules, const std::string& text, Root root, Rigor rigor,
+                  Allowance& allowance);
 
 }  // namespace diemux::grammar

@@ -210,7 +210,7 @@ Value float_filter(const Value& input, const Arguments& arguments) {
 
 Value int_filter(const Value& input, const Arguments& arguments) {
   if (arguments.integer(1, "base", 10) != 10) throw Error("int reads only base 10");
-  if (input.is_whole()) return Value(input.integer());
+  if (input.is_whole()) return input.is_big() ? input : Value(input.integer());
   if (const auto whole = read_number<std::int64_t>(input)) return Value(*whole);
   const std::optional<double> real = as_real(input);
   if (real && std::abs(*real) < 0x1p63) return Value(static_cast<std::int64_t>(*real));

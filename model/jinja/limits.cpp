@@ -4,9 +4,12 @@
 
 #include <ctime>
 
+#include "model/work/budget.h"
+
 namespace diemux::jinja {
 
 void Budget::check() {
+  work::check_now();
   if (spent_ > max_steps_) {
     throw Error(fmt::format("the template takes more than {} steps", max_steps_));
   }

@@ -166,7 +166,8 @@ void print(const Value& value, Text& out) {
     case Kind::kBool:
       return out.append(value.is_true() ? "True" : "False");
     case Kind::kInteger:
-      return out.append(std::to_string(value.integer()));
+      return out.append(value.is_big() ? std::string(value.name())
+                                       : std::to_string(value.integer()));
     case Kind::kFloat:
       return out.append(float_digits(value.real()));
     case Kind::kString:

@@ -6,6 +6,9 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 
+#include "model/json/json.h"
+#include "model/work/budget.h"
+
 namespace diemux::jinja {
 
 using Kind = Value::Kind;
@@ -30,13 +33,15 @@ namespace {
 
 Value convert(const nlohmann::ordered_json& json, Origin origin, std::size_t depth) {
   if (depth > kMaxValueDepth) refuse_nesting(kMaxValueDepth);
+  work::check();
   if (json.is_string()) return Value(Text(json.get_ref<const std::string&>(), origin));
   if (json.is_boolean()) return Value(json.get<bool>());
-  if (json.is_number()) {
-    const bool too_large = json.is_number_unsigned() && json.get<std::uint64_t>() > INT64_MAX;
-    return json.is_number_float() || too_large ? Value(json.get<double>())
-                                               : Value(json.get<std::int64_t>());
+  if (json::is_spelled_number(json) ||
+      (json.is_number_unsigned() && json.get<std::uint64_t>() > INT64_MAX)) {
+    return Value::big_integer(json::to_text(json));
   }
+  if (json.is_number_float()) return Value(json.get<double>());
+  if (json.is_number()) return Value(json.get<std::int64_t>());
   if (json.is_array()) {
     List items;
     for (const auto& item : json) items.push_back(convert(item, origin, depth + 1));
@@ -48,6 +53,13 @@ Value convert(const nlohmann::ordered_json& json, Origin origin, std::size_t dep
     entries.emplace_back(Text(entry.key(), origin), convert(entry.value(), origin, depth + 1));
   }
   return Value(std::move(entries));
+}
+
+// Of two integers, one or both beyond 64 bits.
+bool is_less_big(const Value& a, const Value& b) {
+  if (a.real() != b.real()) return a.real() < b.real();
+  const auto size = [](const Value& value) { return std::pair(value.name().size(), value.name()); };
+  return a.real() > 0 ? size(a) < size(b) : size(b) < size(a);
 }
 
 bool same_entries(const Dict& a, const Dict& b) {
@@ -116,11 +128,13 @@ bool Value::is_true() const {
 
 std::int64_t Value::integer() const {
   if (!is_whole()) reject("an integer");
+  if (is_big()) throw Error("an integer of over 64 bits can only be printed and compared");
   return integer_;
 }
 
 double Value::real() const {
   if (!is_number()) reject("a number");
+  if (is_big()) return std::strtod(payload_->text.bytes().c_str(), nullptr);
   return is(Kind::kFloat) ? std::bit_cast<double>(integer_) : static_cast<double>(integer_);
 }
 
@@ -196,6 +210,7 @@ void set_entry(Dict& entries, const Value& key, const Value& value) {
 }
 
 bool operator==(const Value& a, const Value& b) {
+  if (a.is_whole() && b.is_whole() && (a.is_big() || b.is_big())) return a.name() == b.name();
   if (a.is_whole() && b.is_whole()) return a.integer() == b.integer();
   if (a.is_number() && b.is_number()) return a.real() == b.real();
   if (a.kind() != b.kind()) return false;
@@ -207,6 +222,7 @@ bool operator==(const Value& a, const Value& b) {
 }
 
 bool operator<(const Value& a, const Value& b) {
+  if (a.is_whole() && b.is_whole() && (a.is_big() || b.is_big())) return is_less_big(a, b);
   if (a.is_whole() && b.is_whole()) return a.integer() < b.integer();
   if (a.is_number()) return a.real() < b.real();
   if (a.is(Kind::kString)) return a.text().bytes() < b.text().bytes();

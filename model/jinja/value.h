@@ -51,6 +51,7 @@ class Value {
   static Value none() { return handle(Kind::kNone, 0); }
   static Value undefined(std::string_view name) { return named(Kind::kUndefined, name); }
   static Value function(std::string_view name) { return named(Kind::kFunction, name); }
+  static Value big_integer(std::string_view digits) { return named(Kind::kInteger, digits); }
   static Value method(const Value& object, std::string_view name);
   static Value handle(Kind kind, std::size_t number);
   // Every string and key in it has this origin.
@@ -61,6 +62,8 @@ class Value {
   bool is_defined() const { return !is(Kind::kUndefined); }
   bool is_missing() const { return is(Kind::kUndefined) || is(Kind::kNone); }
   bool is_whole() const { return is(Kind::kBool) || is(Kind::kInteger); }
+  // An integer beyond 64 bits, from JSON. Its name() is its digits, and integer() throws.
+  bool is_big() const { return is(Kind::kInteger) && payload_; }
   bool is_number() const { return is_whole() || is(Kind::kFloat); }
   bool is_array() const { return is(Kind::kList) || is(Kind::kTuple); }
   bool is_true() const;

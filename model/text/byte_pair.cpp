@@ -66,6 +66,7 @@ class BytePairEncoding : public Encoding {
     Merger merger;
     std::vector<Symbol> symbols;
     splitter_.split(text, [&](std::string_view word) {
+      work::check();
       const Token whole = words_.empty() ? kNoToken : find_word(std::string(word));
       if (whole != kNoToken) return out.push_back(whole);
       symbols.clear();

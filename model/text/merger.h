@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "model/text/vocabulary.h"
+#include "model/work/budget.h"
 
 namespace diemux::text {
 
@@ -44,6 +45,7 @@ class Merger {
     for (std::uint32_t i = 0; i < count; ++i) links_.push_back({i - 1, i + 1});
     for (std::uint32_t i = 0; i < count; ++i) consider(i);
     while (!heap_.empty()) {
+      work::check();
       std::pop_heap(heap_.begin(), heap_.end(), goes_later);
       const Candidate best = heap_.back();
       heap_.pop_back();

@@ -26,9 +26,6 @@ install(FILES ${packaging}/completion.sh
 
 install(DIRECTORY docs/ TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
-# It is linked into the program.
-install(FILES ${DIEMUX_SOURCES}/xgrammar/LICENSE ${DIEMUX_SOURCES}/xgrammar/NOTICE
-        DESTINATION ${CMAKE_INSTALL_DOCDIR}/xgrammar)
 
 install(CODE "
   set(folder \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${CMAKE_INSTALL_MANDIR}/man1\")

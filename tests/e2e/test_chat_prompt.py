@@ -201,8 +201,7 @@ QUESTION = CONVERSATIONS["question"]
         ([say("robot", "x")], None, "`messages[0].role` must be system,"),
         ([say("user", None)], None, "`messages[0].content` must be a string"),
         ([say("user", [{"type": "image_url"}])], None, 'content[0].type` is "image_url", but'),
-        ([say("system", "x")], None, "refuses this request: No user query"),
-        ([say("assistant", "", tool_calls=[call("f", "{")])], None, "arguments` must hold a JSON"),
+        ([*QUESTION, say("assistant", "", tool_calls=[{}])], None, "function` must be an object"),
         ([say("user", "x", extra=json.loads("[" * 200 + "]" * 200))], None, "nests too deeply"),
         (QUESTION, {}, "`tools` must be an array"),
         (QUESTION, [{"type": "web_search"}], "`tools[0].type` must be 'function'"),
@@ -213,6 +212,65 @@ QUESTION = CONVERSATIONS["question"]
 )
 def test_bad_requests_name_the_field(chat, messages, tools, message):
     assert message in chat.error("qwen3_6", messages, tools)
+
+
+@pytest.mark.parametrize("template", ["qwen3_6", "qwen2_5", "llama3_1"])
+@pytest.mark.parametrize(
+    ("sent", "shown"),
+    [
+        ('{"path": "no', {"invalid_arguments": '{"path": "no'}),
+        ("[1]", {"invalid_arguments": "[1]"}),
+        (json.dumps('{"a": 1}'), {"a": 1}),
+        ("null", {}),
+    ],
+)
+def test_a_broken_call_in_the_history_is_shown_as_it_was(chat, template, sent, shown):
+    def history(arguments):
+        return [
+            *QUESTION,
+            say("assistant", "", tool_calls=[call("f", arguments)]),
+            result("f", "x"),
+        ]
+
+    assert chat.prompt(template, history(sent))["tokens"] == chat.expected(template, history(shown))
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [[], CONVERSATIONS["call"][2:], [say("user", "<tool_response>\nx\n</tool_response>")]],
+    ids=["nothing", "a tool loop", "a wrapped result"],
+)
+def test_a_history_that_has_lost_the_user_gets_an_empty_turn(chat, rest):
+    system = say("system", "Summary")
+    expected = chat.expected("qwen3_6", [system, say("user", ""), *rest], TOOLS)
+    assert chat.prompt("qwen3_6", [system, *rest], TOOLS)["tokens"] == expected
+
+
+def test_a_level_that_the_template_refuses_becomes_the_nearest(chat):
+    source = (
+        "{% if reasoning_effort not in ('low', 'medium', 'xhigh') %}{{ raise_exception('no') }}"
+        "{% endif %}{{ reasoning_effort }}"
+    )
+    request = {"action": "prompt", "source": source, "messages": QUESTION}
+    nearest = {"minimal": "low", "medium": "medium", "high": "xhigh", "max": "xhigh"}
+    for asked, given in nearest.items():
+        field = {"reasoning_effort": asked}
+        for reply in results(
+            [request | field, request | {"chat_template_kwargs": field}], chat.model
+        ):
+            assert reply["tokens"] == chat.reference.encode(given).ids
+
+
+@pytest.mark.parametrize("template", ["qwen3_6", "qwen3_coder", "qwen2_5", "llama3_1"])
+def test_integers_keep_all_their_digits(chat, template):
+    numbers = [2**63, 2**64 - 1, 2**64, -(2**63) - 1, 10**40 + 1]
+    tools = [
+        tool("f", {"type": "object", "properties": {"a": {"maximum": 2**64, "enum": numbers}}})
+    ]
+    made = call("f", {"a": 2**63, "b": 10**30 + 1, "c": numbers})
+    messages = [*QUESTION, say("assistant", "", tool_calls=[made]), result("f", "x")]
+    expected = chat.expected(template, messages, tools)
+    assert chat.prompt(template, as_a_client_sends(messages), tools)["tokens"] == expected
 
 
 def test_what_a_template_would_drop_is_refused(chat):

@@ -6,11 +6,12 @@ add_library(fuzz_targets OBJECT ${sources})
 target_compile_options(fuzz_targets PRIVATE ${DIEMUX_WARNINGS} -O0)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fuzz_targets PUBLIC fmt::fmt diemux_arch diemux_convert diemux_grammar
-                      diemux_jinja diemux_synth)
+                      diemux_jinja diemux_synth diemux_work)
 
 if(DIEMUX_FUZZ)
   # The request parser's library depends on the whole daemon, and these files do not.
-  set(parser api/dialect.cpp api/fields.cpp api/prepare.cpp api/openai/conversation.cpp
+  set(parser api/client_work.cpp api/mask_thread.cpp api/openai/logprobs.cpp
+      api/dialect.cpp api/fields.cpp api/prepare.cpp api/openai/conversation.cpp
       api/openai/openai.cpp api/openai/parser.cpp api/openai/printer.cpp service/language.cpp)
   list(TRANSFORM parser PREPEND ${PROJECT_SOURCE_DIR}/daemon/)
   add_executable(fuzzer ${parser})
@@ -18,8 +19,6 @@ if(DIEMUX_FUZZ)
   target_link_libraries(fuzzer PRIVATE fuzz_targets)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-  # The targets test our code, and this library would double the time of the build.
-  target_compile_options(xgrammar PRIVATE -fno-sanitize=all -O0)
 else()
   add_executable(fuzz_seeds_test seeds_test.cpp)
   target_compile_options(fuzz_seeds_test PRIVATE ${DIEMUX_WARNINGS} -O0)

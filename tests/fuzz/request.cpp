@@ -1,4 +1,4 @@
-// The body of a completion request, as far as its tokens and its first mask.
+// The body of a completion request, as far as its tokens and its grammar.
 
 #include <nlohmann/json.hpp>
 
@@ -37,7 +37,6 @@ bool run_route(const api::Dialect& dialect, std::string_view body) {
     for (const engine::Token token : job.prompt) {
       require(token < kVocabulary, "ids lie within the vocabulary");
     }
-    if (job.constraint) job.constraint->mask();
     return true;
   } catch (const std::exception&) {
     const http::Response refusal = dialect.refusal(api::current_error(dialect));

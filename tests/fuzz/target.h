@@ -19,9 +19,9 @@ struct Target {
   std::vector<std::string> (*seeds)();
 };
 
-extern const Target kGguf, kSafetensors, kTemplate, kTokenizer, kToolCall, kRequest;
-inline constexpr std::array kTargets = {&kGguf,      &kSafetensors, &kTemplate,
-                                        &kTokenizer, &kToolCall,    &kRequest};
+extern const Target kGguf, kSafetensors, kTemplate, kTokenizer, kToolCall, kRequest, kGrammar;
+inline constexpr std::array kTargets = {&kGguf,     &kSafetensors, &kTemplate, &kTokenizer,
+                                        &kToolCall, &kRequest,     &kGrammar};
 
 // Aborts unless it holds.
 void require(bool holds, const char* promise);

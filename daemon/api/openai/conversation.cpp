@@ -41,14 +41,20 @@ Fields function_of(const Fields& owner) {
   return owner.object("function");
 }
 
+// Templates need an object. A client cannot mend its history, where a call may have been cut short,
+// so anything else becomes the one member of an object.
 json::Shared read_arguments(const Fields& function) {
   const Json& given = function["arguments"];
   if (!is_something(given)) return nullptr;
-  json::Shared arguments =
-      given.is_string() ? json::share(json::parse_embedded(given.get_ref<const std::string&>()))
-                        : function.share(given);
-  if (!arguments->is_object()) function.reject("arguments", "must hold a JSON object");
-  return arguments;
+  if (given.is_object()) return function.share(given);
+  Json arguments = given;
+  // Some clients encode the string once more.
+  for (int layer = 0; layer < 2 && arguments.is_string(); ++layer) {
+    arguments = json::parse_embedded(arguments.get_ref<const std::string&>());
+  }
+  if (arguments.is_null()) return nullptr;
+  return json::share(arguments.is_object() ? std::move(arguments)
+                                           : Json{{"invalid_arguments", given}});
 }
 
 chat::PastCall read_call(const Fields& call) {

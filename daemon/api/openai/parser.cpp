@@ -4,12 +4,16 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "daemon/api/openai/conversation.h"
 
 namespace diemux::api::openai {
 namespace {
+
+// Above this, a number with a point may not be the one that the client wrote.
+constexpr std::int64_t kLargestExact = std::int64_t{1} << 53;
 
 // Fields of OpenAI's and other servers' APIs that would change the answer, each with the value that
 // changes nothing.
@@ -43,10 +47,12 @@ void reject_unsupported(const Fields& body, Route route) {
 std::optional<std::uint64_t> read_seed(const Fields& body) {
   const Json& seed = body["seed"];
   if (seed.is_null()) return std::nullopt;
-  if (!seed.is_number_integer()) body.reject("seed", "must be a whole number");
+  if (seed.is_number_unsigned()) return seed.get<std::uint64_t>();
+  const std::int64_t number = seed.is_number_integer()
+                                  ? seed.get<std::int64_t>()
+                                  : body.integer("seed", -kLargestExact, kLargestExact).value();
   // Clients written for llama.cpp send -1 for a random seed.
-  if (!seed.is_number_unsigned() && seed == -1) return std::nullopt;
-  return seed.get<std::uint64_t>();
+  return number == -1 ? std::nullopt : std::optional<std::uint64_t>(number);
 }
 
 std::vector<engine::LogitBias> read_biases(const Fields& body) {
@@ -157,7 +163,8 @@ Input read_prompt(const Fields& body) {
   }
   if (prompt->is_string()) return prompt->get<std::string>();
   const auto is_token = [](const Json& id) {
-    return id.is_number_unsigned() && id.get<std::uint64_t>() <= UINT32_MAX;
+    const double number = id.is_number() ? id.get<double>() : NAN;
+    return number >= 0 && number <= UINT32_MAX && number == std::floor(number);
   };
   if (!prompt->is_array() || !std::all_of(prompt->begin(), prompt->end(), is_token)) {
     body.reject("prompt", "must be one string, or one list of token ids");

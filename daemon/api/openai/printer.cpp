@@ -1,17 +1,17 @@
 #include "daemon/api/openai/printer.h"
 
-#include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <utility>
 
-#include "model/text/utf8.h"
+#include "daemon/api/openai/logprobs.h"
 
 namespace diemux::api::openai {
 namespace {
 
-using Candidate = reply::Logprobs::Candidate;
+// A call is held back until it is whole, but the logprobs of a long one are not.
+constexpr std::size_t kMaxLogprobsInChunk = 64;
 
 std::string random_id(std::string prefix) {
   constexpr std::string_view kDigits = "0123456789abcdefghijklmnopqrstuvwxyz";
@@ -65,58 +65,22 @@ Json timings_object(const reply::Usage& usage) {
   return timings;
 }
 
-// JSON has no infinity. This is OpenAI's figure for a token that is all but impossible.
-float finite_logprob(const Candidate& candidate) {
-  return std::max(candidate.logprob, -9999.0F);
-}
-
-Json chat_logprobs(const std::vector<reply::Logprobs>& tokens) {
-  const auto describe = [](const Candidate& candidate) -> Json {
-    const std::string& bytes = candidate.spelling;
-    return {{"token", bytes},
-            {"logprob", finite_logprob(candidate)},
-            {"bytes", std::vector<std::uint8_t>(bytes.begin(), bytes.end())}};
-  };
-  Json content = Json::array();
-  for (const reply::Logprobs& token : tokens) {
-    content.push_back(describe(token.chosen));
-    Json& top = content.back()["top_logprobs"] = Json::array();
-    for (const Candidate& candidate : token.likeliest) top.push_back(describe(candidate));
-  }
-  return {{"content", std::move(content)}};
-}
-
-Json text_logprobs(const std::vector<reply::Logprobs>& tokens) {
-  Json logprobs;
-  for (const char* list : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
-    logprobs[list] = Json::array();
-  }
-  for (const reply::Logprobs& token : tokens) {
-    Json top = Json::object();
-    for (const Candidate& candidate : token.likeliest) {
-      top.emplace(text::valid_utf8(candidate.spelling), finite_logprob(candidate));
-    }
-    logprobs["tokens"].push_back(token.chosen.spelling);
-    logprobs["token_logprobs"].push_back(finite_logprob(token.chosen));
-    logprobs["top_logprobs"].push_back(std::move(top));
-    logprobs["text_offset"].push_back(token.offset);
-  }
-  return logprobs;
-}
-
 // Gathers events into a choice. A stream sends it at once, and a whole reply at the end, so that a
 // failure can still set the status.
 class ChoicePrinter : public Printer {
  public:
   explicit ChoicePrinter(const Delivery& delivery)
-      : delivery_(delivery), id_(random_id(is_chat() ? "chatcmpl-" : "cmpl-")) {}
+      : delivery_(delivery),
+        id_(random_id(is_chat() ? "chatcmpl-" : "cmpl-")),
+        printed_logprobs_(delivery.route) {}
 
   void print(std::span<const reply::Event> events, http::Responder& client) override {
     client_ = &client;
     for (const reply::Event& event : events) {
       std::visit([this](const auto& known) { take(known); }, event);
     }
-    const bool has_news = !content_.empty() || !reasoning_.empty() || !calls_.empty();
+    const bool has_news = !content_.empty() || !reasoning_.empty() || !calls_.empty() ||
+                          logprobs_.size() >= kMaxLogprobsInChunk;
     if (is_streaming_ && has_news) send_chunk(take_choice(nullptr));
   }
 
@@ -148,7 +112,9 @@ class ChoicePrinter : public Printer {
     if (calls_.empty()) calls_.push_back({.index = call_count_ - 1});
     calls_.back().arguments += arguments.piece;
   }
-  void take(const reply::Logprobs& token) { logprobs_.push_back(token); }
+  void take(const reply::Logprobs& token) {
+    delivery_.stream ? logprobs_.push_back(token) : printed_logprobs_.add(token);
+  }
   void take(const reply::Usage& usage) { usage_ = usage; }
 
   void take(reply::End end) {
@@ -159,7 +125,7 @@ class ChoicePrinter : public Printer {
     summary["timings"] = timings_object(usage_);
     if (!is_streaming_) {
       summary["choices"].push_back(std::move(last));
-      return client_->respond(json_response(summary));
+      return client_->respond(whole_response(summary));
     }
     Json chunk = chunk_of(std::move(last));
     if (!delivery_.stream_usage) chunk["timings"] = summary["timings"];
@@ -174,6 +140,20 @@ class ChoicePrinter : public Printer {
     // No [DONE] follows, so that even a client which skips this event sees no normal end.
     send(json::to_text(error_object(failure.error)));
     client_->end();
+  }
+
+  http::Response whole_response(const Json& summary) {
+    constexpr std::string_view kKey = R"("logprobs":)";
+    constexpr std::string_view kNull = "null";
+    http::Response response = json_response(summary);
+    if (!delivery_.logprobs) return response;
+    // No string can hold the key, since its quotes would be escaped.
+    const std::size_t at = response.body.rfind(kKey) + kKey.size();
+    std::vector<std::string> pieces = printed_logprobs_.take();
+    pieces.push_back(response.body.substr(at + kNull.size()));
+    response.body.resize(at);
+    response.more_body = std::make_shared<const std::vector<std::string>>(std::move(pieces));
+    return response;
   }
 
   Json envelope() const {
@@ -220,8 +200,9 @@ class ChoicePrinter : public Printer {
   }
 
   Json take_logprobs() {
-    if (!delivery_.logprobs || (is_chat() && delivery_.stream && logprobs_.empty())) return nullptr;
-    return (is_chat() ? chat_logprobs : text_logprobs)(std::exchange(logprobs_, {}));
+    if (!delivery_.logprobs || !delivery_.stream || (is_chat() && logprobs_.empty()))
+      return nullptr;
+    return logprobs_object(delivery_.route, std::exchange(logprobs_, {}));
   }
 
   Json chunk_of(Json choice) const {
@@ -247,7 +228,8 @@ class ChoicePrinter : public Printer {
   std::string reasoning_;
   std::string content_;
   std::vector<Call> calls_;
-  std::vector<reply::Logprobs> logprobs_;
+  std::vector<reply::Logprobs> logprobs_;  // Of a stream.
+  PrintedLogprobs printed_logprobs_;       // Of a whole reply.
 };
 
 }  // namespace

@@ -1,1 +1,1 @@
-diemux_test(api_test diemux_api)
+diemux_test(api_test diemux_api diemux_work)

@@ -56,6 +56,8 @@ class FakeRig : public Observer {
   // Finishes one step. False if there was none.
   bool advance() {
     fill();
+    // A mask that is late comes when it has been asked for a few times.
+    for (int poll = 0; flights.empty() && poll < 4; ++poll) fill();
     if (flights.empty()) return false;
     now_s += 0.01 * flights.front().rows;
     scheduler.finish_step(flights.front().predictions, now_s);

@@ -260,6 +260,31 @@ class CountingConstraint : public Constraint {
   std::array<std::uint32_t, (kVocabulary + 31) / 32> mask_{};
 };
 
+class StalledConstraint : public CountingConstraint {
+ public:
+  explicit StalledConstraint(std::uint32_t ready_masks) : ready_masks_(ready_masks) {}
+
+  bool is_ready() override { return ready_masks_ > 0 && ready_masks_-- > 0; }
+  std::span<const std::uint32_t> mask() override { return {}; }
+
+ private:
+  std::uint32_t ready_masks_;
+};
+
+TEST(Scheduler, OnlyItsOwnReplyWaitsForAMask) {
+  for (const std::uint32_t ready_masks : {0U, 3U}) {
+    FakeRig rig(settings(8, 4));
+    const RequestId stalled = rig.submit(
+        {.prompt = text(1, 20), .constraint = std::make_unique<StalledConstraint>(ready_masks)});
+    const RequestId plain = rig.submit(text(2, 20), 50);
+    rig.drain();
+    rig.expect_whole(plain, 50);
+    EXPECT_EQ(rig.results[stalled].reply.size(), ready_masks);
+    rig.scheduler.cancel(stalled);
+    EXPECT_EQ(rig.results[stalled].outcome, Outcome::kCancelled);
+  }
+}
+
 class LastOutcome : public Observer {
  public:
   void on_start(RequestId, std::uint32_t) override {}

@@ -14,7 +14,14 @@ class HashConstraint : public Constraint {
  public:
   explicit HashConstraint(std::size_t limit) : limit_(limit) {}
 
+  // With an odd limit, one mask in four is late.
+  bool is_ready() override {
+    if (std::exchange(has_moved_, false) && limit_ % 2 == 1 && ++masks_ % 4 == 0) late_polls_ = 3;
+    if (late_polls_ > 0) --late_polls_;
+    return late_polls_ == 0;
+  }
   std::span<const std::uint32_t> mask() override {
+    EXPECT_TRUE(!has_moved_ && late_polls_ == 0) << "a mask that is not ready";
     if (hashes_.size() > limit_) throw std::runtime_error("off the grammar");
     for (std::uint32_t i = 0; i < mask_.size(); ++i) mask_[i] = word(i);
     return mask_;
@@ -22,11 +29,13 @@ class HashConstraint : public Constraint {
   void accept(Token token) override {
     EXPECT_EQ(word(token / 32) >> token % 32 & 1, 1U) << "a token that the mask forbids";
     hashes_.push_back(mix(hashes_.back(), token));
+    has_moved_ = true;
   }
   void roll_back(std::uint32_t tokens) override {
     ASSERT_LT(tokens, hashes_.size());
     ASSERT_LE(tokens, kMaxGuesses);
     hashes_.resize(hashes_.size() - tokens);
+    has_moved_ = true;
   }
 
  private:
@@ -36,6 +45,9 @@ class HashConstraint : public Constraint {
   }
 
   std::size_t limit_;
+  bool has_moved_ = true;
+  std::uint32_t masks_ = 0;
+  std::uint32_t late_polls_ = 0;
   std::vector<std::uint32_t> hashes_{1};
   std::array<std::uint32_t, (kVocabulary + 31) / 32> mask_{};
 };

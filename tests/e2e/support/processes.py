@@ -19,6 +19,14 @@ def status(pid):
     return {key: value.strip() for key, value in (line.split(":", 1) for line in text.splitlines())}
 
 
+def limit_address_space(pid, limit_bytes):
+    """As the process's own user, since root in a container may lack the right."""
+    lines = status(pid)
+    user, group = (int(lines[name].split()[0]) for name in ("Uid", "Gid"))
+    identity = {"user": user, "group": group} if os.geteuid() == 0 else {}
+    subprocess.run(["prlimit", f"--pid={pid}", f"--as={limit_bytes}"], check=True, **identity)
+
+
 def is_alive(pid):
     found = status(pid)
     return found is not None and not found["State"].startswith("Z")

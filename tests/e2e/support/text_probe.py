@@ -14,13 +14,13 @@ TOOLS = Path(os.environ.get("DIEMUX_TOOLS", Path.home() / ".cache" / "diemux-too
 TRL_VERSION = "1.20.0"
 
 
-def probe(requests, model=None):
+def probe(requests, model=None, timeout=600):
     """The answer to each request: {"result": ...} or {"error": ...}."""
     done = subprocess.run(
         [BUILD / "bin" / "text_probe", *([model] if model else [])],
         input="".join(json.dumps(request) + "\n" for request in requests).encode(),
         stdout=subprocess.PIPE,
-        timeout=600,
+        timeout=timeout,
         check=True,
     )
     answers = [json.loads(line) for line in done.stdout.splitlines()]
@@ -52,3 +52,9 @@ def reference_render(source, **variables):
     from transformers.utils.chat_template_utils import _compile_jinja_template
 
     return _compile_jinja_template(source).render(**variables)
+
+
+def key_phrases(keys):
+    """For a model that rambles, and would else seldom hit upon a required key."""
+    forms = ("{json}:", ", {json}:", "<parameter={key}>\n", "\n</parameter>\n<parameter={key}>\n")
+    return [form.format(key=key, json=json.dumps(key)) for key in keys for form in forms]

@@ -2,17 +2,13 @@
 
 #include <gtest/gtest.h>
 
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "model/text/utf8.h"
+#include "tests/model/chat/print_reply.h"
 
 namespace diemux::chat {
-
-void PrintTo(const Reply& reply, std::ostream* out) {
-  *out << "reasoning [" << reply.reasoning << "] content [" << reply.content << "]";
-  for (const ToolCall& call : reply.calls) *out << " call " << call.name << call.arguments;
-}
-
 namespace {
 
 using Strings = std::vector<std::string>;
@@ -160,9 +156,74 @@ TEST(ReplyParser, LosesNoTextOfAMalformedCall) {
   for (const auto& [syntax, text] : cases) {
     EXPECT_EQ(parse(text, with_tools(syntax)), (Reply{"", text}));
   }
-  const std::string broken = "<tool_call>\n<function=f>\n</tool_call>";
+  const std::string broken = "<tool_call>\n<function=f>\nstray</tool_call>";
   EXPECT_EQ(parse(broken + xml_call({}), with_tools(CallSyntax::kQwenXml)),
             (Reply{"", broken, {{"f", "{}"}}}));
+}
+
+TEST(ReplyParser, KeepsTheTagsThatAValueQuotes) {
+  for (const std::string& value :
+       {"Write:\n" + xml_call({{"a", "1"}, {"b", "2"}}) + "\nand wait.", xml_call({{"a", "1"}}),
+        std::string("Say <tool_call><function=g><parameter=a>1</parameter></function></tool_call>"),
+        std::string("<parameter name=\"a\">\n  1\n</parameter>\n<parameter>2</parameter>"),
+        std::string("<function name=\"a\">\n  <parameter>\n  </parameter>\n</function>"),
+        std::string("<tool_call> opens a call, and <parameter=KEY> a value"),
+        std::string("It ends with </parameter>"), std::string("It ends with </function>")}) {
+    EXPECT_EQ(parse(xml_call({{"text", value}}), with_tools(CallSyntax::kQwenXml)),
+              (Reply{"", "", {{"f", nlohmann::json{{"text", value}}.dump()}}}));
+  }
+}
+
+TEST(ReplyParser, ReadsACallWithoutItsOpeningTagOnlyIfItsToolWasOffered) {
+  const ReplyFormat format = with_tools(CallSyntax::kQwenXml);
+  const std::string rest = "\n<parameter=count>\n3\n</parameter>\n</function>";
+  for (const char* end : {"\n</tool_call>", "</function></tool_call></tool_call>\n", ""}) {
+    EXPECT_EQ(parse("So.\n<function=f>" + rest + end, format),
+              (Reply{"", "So.", {{"f", R"({"count":3})"}}}));
+  }
+  for (const std::string& text :
+       {"<function=g>" + rest + "</tool_call>", "<function=f>" + rest + " is how it looks"}) {
+    EXPECT_EQ(parse(text, format), (Reply{"", text}));
+  }
+  const std::string answer = "It is:\n{\"name\": \"f\", \"arguments\": {}}\n";
+  EXPECT_EQ(parse(answer, with_tools(CallSyntax::kQwenJson)), (Reply{"", answer}));
+}
+
+TEST(ReplyParser, MakesNoCallOfAReplyThatWasCutBeforeItsEnd) {
+  const std::string call =
+      xml_call({{"text", xml_call({{"text", "inner"}}) + "."}, {"count", "2"}});
+  for (std::size_t size = 0; size < call.rfind("</function>") + 11; ++size) {
+    EXPECT_EQ(parse(call.substr(0, size), with_tools(CallSyntax::kQwenXml)),
+              (Reply{"", call.substr(0, size)}));
+  }
+}
+
+TEST(ReplyParser, KeepsEveryDigitOfANumber) {
+  for (const std::string digits :
+       {"-123456789012345678901234567890", "0.12345678901234567890", "1e23"}) {
+    const Reply meant{"", "", {{"f", "{\"count\":" + digits + "}"}}};
+    EXPECT_EQ(parse(xml_call({{"count", digits}}), with_tools(CallSyntax::kQwenXml)), meant);
+    EXPECT_EQ(parse(R"({"name": "f", "parameters": {"count": )" + digits + "}}",
+                    with_tools(CallSyntax::kLlama3)),
+              meant);
+  }
+}
+
+TEST(ReplyParser, StopsAtAControlTokenThatAStopStringSpells) {
+  const auto content = [](const std::string& stop, const ReplyFormat& format = {}) {
+    ReplyParser parser(format, {stop});
+    Reply reply = parser.feed("x + 1\n");
+    reply.append(parser.feed_control("<|sep|>"));
+    reply.append(parser.feed("other.py"));
+    reply.append(parser.finish());
+    return reply.content;
+  };
+  EXPECT_EQ(content("<|sep|>"), "x + 1\n");
+  EXPECT_EQ(content("<|"), "x + 1\n");
+  EXPECT_EQ(content("\n<|sep|>other"), "x + 1");
+  EXPECT_EQ(content("\n<|sep|>", with_tools(CallSyntax::kQwenXml)), "x + 1");
+  EXPECT_EQ(content("<|sep|>else"), "x + 1\nother.py");
+  EXPECT_EQ(content("sep"), "x + 1\nother.py");
 }
 
 TEST(ReplyParser, GivesTheSameReplyHoweverRandomTextIsDivided) {

@@ -2,6 +2,7 @@
 // on stdin with one on stdout: {"result": ...} or {"error": "..."}.
 // Usage: text_probe [MODEL]
 
+#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -13,6 +14,7 @@
 #include "model/gguf/file.h"
 #include "model/grammar/grammar.h"
 #include "model/jinja/template.h"
+#include "model/text/utf8.h"
 
 namespace diemux {
 namespace {
@@ -27,6 +29,78 @@ Json render(Json& request) {
   const jinja::Template parsed(request["source"].get<std::string>());
   return parsed.render(std::move(variables), request["now"]).bytes();
 }
+
+// Plays a model under the masks.
+class Player {
+ public:
+  Player(const text::Tokenizer& tokenizer, grammar::Matcher& matcher)
+      : tokenizer_(tokenizer), matcher_(matcher), mask_(tokenizer.size() / 32 + 3) {
+    refresh();
+  }
+
+  const std::string& said() const { return said_; }
+  bool can_end() const { return allows(*tokenizer_.eos()); }
+
+  // As far as the masks let it.
+  bool say(const std::vector<text::Token>& tokens) {
+    for (const text::Token token : tokens) {
+      if (!allows(token)) return false;
+      matcher_.accept(token);
+      said_ += tokenizer_.bytes(token);
+      refresh();
+    }
+    return true;
+  }
+
+  // Any token will do, but it often tries to close something or to say one of the phrases, or it
+  // would seldom finish.
+  const char* ramble(std::uint32_t seed, std::vector<std::string> phrases) {
+    phrases.insert(phrases.end(),
+                   {"\"", "}", "]", ",", "\n</parameter>\n", "</function>\n</tool_call>"});
+    std::mt19937 random(seed);
+    for (int step = 0; step < 1000; ++step) {
+      std::vector<text::Token> allowed;
+      for (text::Token token = 0; token < mask_.size() * 32; ++token) {
+        if (allows(token) && !tokenizer_.is_stop(token)) allowed.push_back(token);
+      }
+      if (can_end() && (allowed.empty() || random() % 2 == 0)) return "finished";
+      if (allowed.empty()) return "stuck";
+      std::ranges::shuffle(phrases, random);
+      const auto can_say = [this](const std::string& phrase) {
+        return say_whole(tokenizer_.encode(phrase));
+      };
+      if (random() % 3 == 0 && std::ranges::any_of(phrases, can_say)) continue;
+      say({allowed[random() % allowed.size()]});
+    }
+    return "unfinished";
+  }
+
+ private:
+  bool allows(text::Token token) const { return (mask_[token / 32] >> token % 32 & 1) != 0; }
+
+  void refresh() {
+    std::fill(mask_.begin(), mask_.end(), ~0U);
+    matcher_.fill_mask(mask_);
+  }
+
+  bool say_whole(const std::vector<text::Token>& tokens) {
+    const std::size_t size = said_.size();
+    for (std::uint32_t count = 0; count < tokens.size(); ++count) {
+      if (say({tokens[count]})) continue;
+      if (count == 0) return false;
+      matcher_.roll_back(count);
+      said_.resize(size);
+      refresh();
+      return false;
+    }
+    return true;
+  }
+
+  const text::Tokenizer& tokenizer_;
+  grammar::Matcher& matcher_;
+  std::vector<std::uint32_t> mask_;
+  std::string said_;
+};
 
 class Probe {
  public:
@@ -60,52 +134,34 @@ class Probe {
     return reply.content;
   }
 
-  // Plays a model under the masks: it says the given text, then ends the reply if it may. With a
-  // seed, it rambles on until then.
-  Json generate(Json& request, const chat::ReplyFormat& format) const {
+  Json generate(Json& request, chat::ReplyFormat format) const {
     grammar::Constraint constraint{{},
                                    request.value("require_call", false),
                                    request.value("only_tool", ""),
                                    request.value("parallel_calls", true)};
-    if (request.contains("schema")) constraint.json_schema = request["schema"].dump();
+    if (request.contains("schema")) constraint.json_schema = json::to_text(request["schema"]);
     const auto matcher = compiler_.matcher(constraint, format);
     if (!matcher) return {{"outcome", "free"}};
+    Player player(tokenizer_, *matcher);
+    const std::string outcome =
+        !player.say(tokenizer_.encode_prompt(request.value("text", ""))) ? "refused"
+        : request.contains("seed")
+            ? player.ramble(request["seed"], request.value("phrases", std::vector<std::string>()))
+        : player.can_end() ? "finished"
+                           : "unfinished";
+    if (outcome != "finished")
+      return {{"outcome", outcome}, {"said", text::valid_utf8(player.said())}};
 
-    const std::vector<text::Token> script = tokenizer_.encode_prompt(request.value("text", ""));
-    std::mt19937 random(request.value("seed", 0));
-    std::vector<std::uint32_t> mask(tokenizer_.size() / 32 + 3);
-    const auto allows = [&](text::Token token) {
-      return (mask[token / 32] >> token % 32 & 1) != 0;
-    };
+    format.enforcement = matcher->enforcement();
     chat::ReplyParser parser(format, {});
-    chat::Reply reply;
-    for (std::size_t step = 0;; ++step) {
-      std::fill(mask.begin(), mask.end(), ~0U);
-      matcher->fill_mask(mask);
-      if (step >= script.size() && allows(*tokenizer_.eos())) break;
-      if (step >= (request.contains("seed") ? 5000 : script.size()))
-        return {{"outcome", "unfinished"}};
-      const text::Token token = step < script.size() ? script[step] : pick(mask, random);
-      if (!allows(token)) return {{"outcome", "refused"}};
-      matcher->accept(token);
-      reply.append(parser.feed(tokenizer_.bytes(token)));
-    }
+    chat::Reply reply = parser.feed(player.said());
     reply.append(parser.finish());
     Json calls = Json::array();
     for (const chat::ToolCall& call : reply.calls) calls.push_back({call.name, call.arguments});
-    return {{"outcome", "finished"},
+    return {{"outcome", outcome},
             {"reasoning", reply.reasoning},
             {"content", reply.content},
             {"calls", calls}};
-  }
-
-  static text::Token pick(const std::vector<std::uint32_t>& mask, std::mt19937& random) {
-    std::vector<text::Token> allowed;
-    for (text::Token token = 0; token < mask.size() * 32; ++token) {
-      if (mask[token / 32] >> token % 32 & 1) allowed.push_back(token);
-    }
-    if (allowed.empty()) throw std::runtime_error("the mask allows nothing");
-    return allowed[random() % allowed.size()];
   }
 
   text::Tokenizer tokenizer_;
@@ -122,7 +178,7 @@ int main(int argc, char** argv) {
   std::optional<diemux::Probe> probe;
   if (argc > 1) probe.emplace(argv[1]);
   for (std::string line; std::getline(std::cin, line);) {
-    Json request = Json::parse(line);
+    Json request = diemux::json::parse(line, {.depth = 1000});
     Json answer;
     try {
       answer["result"] = probe ? probe->answer(request) : diemux::render(request);

@@ -1,0 +1,1 @@
+diemux_library(diemux_work)
