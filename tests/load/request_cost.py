@@ -15,7 +15,7 @@ import gguf
 import numpy as np
 from support.binary import REPO, diemux
 from support.daemon import CHAT, Daemon, user_turn
-from support.processes import status
+from support.processes import limit_address_space, status
 from support.scripted_model import chat_template
 from support.timed_model import TIMED
 from support.tiny_model import Spec, TinyModel, f32
@@ -65,10 +65,12 @@ def processor_s(pid):
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
-def measure(path, body):
+def measure(path, body, cap_bytes=None):
     """Prompt tokens, processor seconds and peak MiB of a new daemon; then of the next turn."""
     with Daemon("--model", path, "--ctx", 262144, "--parallel", 1, rig=TIMED) as daemon:
         pid = daemon.status()["server_pid"]
+        if cap_bytes:
+            limit_address_space(pid, cap_bytes)
         # The first grammar indexes the vocabulary.
         daemon.post(CHAT, **request(1, 0, 1), tool_choice="required")
         Path(f"/proc/{pid}/clear_refs").write_text("5")  # Resets the peak.
