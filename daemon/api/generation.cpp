@@ -107,6 +107,8 @@ void Generation::on_event(const engine::Event& event) {
   if (is_over_) return;
   try {
     switch (event.kind) {
+      case engine::Event::Kind::kPooled:
+        return;
       case engine::Event::Kind::kQueueFull:
         return on_queue_full();
       case engine::Event::Kind::kAccepted:

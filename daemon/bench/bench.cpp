@@ -26,6 +26,7 @@ class Bench {
  public:
   Bench(launch::Session& session, const Options& options)
       : rig_(session.rig()), options_(options), model_(session.open_model(options.model.model)) {
+    model_.require_generation();
     results_ = {.model = options.model.model, .facts = model_.facts(), .rig = rig_.info()};
     const Settings base{.chunk = options.chunk,
                         .overlap = rig_.info().overlap,

@@ -133,6 +133,7 @@ PromptResults run_prompts(launch::Session& session, const Options& options,
                           const std::string& file) {
   const std::vector<std::string> texts = parse_prompts(options.prompts, file);
   const arch::Model model = session.open_model(options.model);
+  model.require_generation();
   const text::Tokenizer tokenizer(text::read_vocabulary(model.file()));
   const std::vector<std::vector<Token>> prompts = tokenize(model.file(), tokenizer, texts);
   const split::Plan plan = plan_for(model, session.rig().info(), options, prompts);

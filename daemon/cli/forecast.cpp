@@ -87,7 +87,7 @@ Plans plans_for(const arch::Model& model, Arguments arguments) {
   arguments.model.ranks.reset();
   // A model may have fewer layers than a tensor split has dies.
   arguments.model.dies =
-      std::min<std::uint32_t>(plans.with_overlap.placements.size(), model.facts().layers);
+      std::min<std::uint32_t>(plans.with_overlap.placements.size(), model.facts().most_stages);
   plans.without =
       plans.with_overlap.division.ranks == 1 ? plans.with_overlap : plan_on_k80s(model, arguments);
   return plans;
@@ -186,6 +186,7 @@ int run(const Arguments& arguments) {
   }
   const ModelFiles files = open_model_files(arguments.model);
   const arch::Model model(files.model);
+  model.require_generation();
   const Plans plans = plans_for(model, arguments);
   const auto dies = static_cast<std::uint32_t>(plans.with_overlap.placements.size());
   const forecast::Workload workload{arguments.prompt_tokens, arguments.users.value_or(2 * dies)};

@@ -66,6 +66,7 @@ void compute(const Arguments& arguments, launch::Session& session, gguf::Pending
   const std::uint32_t drafts = arguments.model.draft_tokens.value_or(0);
   const arch::Model model =
       drafts > 0 ? session.open_model(arguments.model) : session.open_model(arguments.model.model);
+  model.require_generation();
   if (drafts > 0 && model.drafter() == arch::DrafterKind::kNone) {
     throw launch::OptionError(
         "--draft-tokens needs an MTP head or --draft here: lookup has no logits");

@@ -34,6 +34,9 @@ struct Report {
   std::string drafters;
   std::vector<Alternative> alternatives;
 
+  std::string kv_name() const {
+    return plan.capacity.kv_type == kernels::KvType::kF32 ? "f32" : arguments.model.kv;
+  }
   std::uint32_t kv_tokens() const { return plan.capacity.kv_pages * kernels::kPageTokens; }
 };
 
@@ -66,7 +69,7 @@ void print_json(const Report& report) {
                   {"rig", rig::name_of(report.rig.kind)},
                   {"backend", rig::name_of(report.rig.backend)},
                   {"context", report.plan.capacity.context},
-                  {"kv", report.arguments.model.kv},
+                  {"kv", report.kv_name()},
                   {"kv_tokens", report.kv_tokens()},
                   {"parallel", report.plan.sequences},
                   {"snapshots", report.plan.snapshots},
@@ -94,8 +97,8 @@ void print_text(const Report& report) {
   fmt::print("split    {}\n", launch::describe_split(plan));
   fmt::print("guesses  {}\n", report.drafters);
   fmt::print("pools    {} tokens of {} KV, for {} requests at once{}\n\n", report.kv_tokens(),
-             report.arguments.model.kv, plan.sequences,
-             facts.recurrent ? fmt::format("; {} state snapshots", plan.snapshots) : "");
+             report.kv_name(), plan.sequences,
+             facts.has_states() ? fmt::format("; {} state snapshots", plan.snapshots) : "");
 
   fmt::print("die  card  layers    weights       KV    state  scratch    total   of MiB\n");
   for (const split::Placement& stage : plan.placements) {

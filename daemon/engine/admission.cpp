@@ -44,6 +44,7 @@ void Scheduler::admit() {
 }
 
 bool Scheduler::follows_leader(const Sequence& sequence, const Match& match) {
+  if (settings_.pooling.needs_whole_prompts) return false;
   for (const auto& leader : running_) {
     if (!leader->is_in_prefill()) continue;
     const std::uint32_t common = common_prefix(sequence.cacheable(), leader->request.prompt);

@@ -90,6 +90,7 @@ void Scheduler::gather_prefill_rows(Flight& flight) {
   const bool others_stream = streaming_count() > 0;
   // With nobody to delay, a spare chunk keeps the first die from waiting for the host.
   if (in_flight(RowKind::kPrefill) >= settings_.lanes + (others_stream ? 0 : 1)) return;
+  if (settings_.pooling.needs_whole_prompts) return gather_whole_prompts(flight);
   // Turns alternate, so that a short prompt is answered soon and a long one is never starved.
   Sequence* sequence = next_in_prefill(oldest_prompt_next_);
   if (sequence == nullptr) return;
@@ -110,6 +111,15 @@ void Scheduler::gather_prefill_rows(Flight& flight) {
     }
     sequence = next_in_prefill(/*oldest_first=*/false);
   } while (sequence != nullptr && flight.rows < room && spans_.size() < kMaxSpans);
+}
+
+void Scheduler::gather_whole_prompts(Flight& flight) {
+  for (const auto& sequence : running_) {
+    const std::uint32_t rows = sequence->prompt_length();
+    const bool fits =
+        spans_.size() < kMaxSpans && flight.rows + rows <= settings_.capacity.step_rows;
+    if (sequence->is_in_prefill() && fits) add_span(flight, *sequence, rows);
+  }
 }
 
 // The oldest prompt, or else the one with the fewest rows left, that is not yet in this step.
@@ -144,11 +154,12 @@ void Scheduler::add_span(Flight& flight, Sequence& sequence, std::uint32_t rows)
   // Earlier rows are prompt, or a reply that is being replayed.
   if (sequence.has_row()) {
     span.next_token = sequence.tokens[sequence.position];
-  } else {
+  } else if (!settings_.pooling.pool) {
     filters_.add_output(span, {sequence.adjustments.list(), sequence.mask});
   }
   flight.output_count += span.output_count;
-  flight.passengers[flight.span_count++] = {sequence.ticket, sequence.attempt, span.output_count};
+  flight.passengers[flight.span_count++] = {sequence.ticket, sequence.attempt, span.output_count,
+                                            rows, !sequence.has_row()};
 }
 
 }  // namespace diemux::engine

@@ -53,7 +53,9 @@ bool drive(Scheduler& scheduler, pipeline::Pipeline& pipeline, pipeline::Time de
     pipeline.submit(step->kind, step->spans, step->commands);
   }
   const std::optional<pipeline::StepResult> result = pipeline.wait(deadline);
-  if (result && result->failure.empty()) {
+  if (result && !result->rows.empty()) {
+    scheduler.finish_step(result->rows);
+  } else if (result && result->failure.empty()) {
     scheduler.finish_step(result->predictions, now_s());
   } else if (result) {
     scheduler.fail_step(result->failure);

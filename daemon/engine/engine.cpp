@@ -173,6 +173,11 @@ void Engine::on_token(RequestId id, const kernels::Prediction& prediction, Draft
       {.kind = Event::Kind::kToken, .id = id, .prediction = prediction, .drafts = drafts});
 }
 
+void Engine::on_pooled(RequestId id, std::span<const float> values) {
+  unreported_.push_back(
+      {.kind = Event::Kind::kPooled, .id = id, .values = {values.begin(), values.end()}});
+}
+
 void Engine::on_end(RequestId id, Outcome outcome, std::string_view reason) {
   unreported_.push_back(end_of(id, outcome, reason));
 }

@@ -18,9 +18,9 @@
 namespace diemux::engine {
 
 // A request gets kQueueFull or kEnd, and nothing else; or kAccepted, which kStart can precede,
-// then kStart, kToken and kEnd as the Observer describes.
+// then kStart, kToken or kPooled, and kEnd as the Observer describes.
 struct Event {
-  enum class Kind { kQueueFull, kAccepted, kStart, kToken, kEnd };
+  enum class Kind { kQueueFull, kAccepted, kStart, kToken, kPooled, kEnd };
 
   Kind kind;
   RequestId id;
@@ -29,6 +29,7 @@ struct Event {
   DraftCounts drafts;                     // kToken: of the reply so far
   Outcome outcome = Outcome::kCancelled;  // kEnd
   std::string reason;                     // kEnd
+  std::vector<float> values;              // kPooled
 };
 
 class Engine : private Observer {
@@ -76,6 +77,7 @@ class Engine : private Observer {
 
   void on_start(RequestId id, std::uint32_t cached_tokens) override;
   void on_token(RequestId id, const kernels::Prediction& prediction, DraftCounts drafts) override;
+  void on_pooled(RequestId id, std::span<const float> values) override;
   void on_end(RequestId id, Outcome outcome, std::string_view reason) override;
 
   std::function<void()> on_news_;

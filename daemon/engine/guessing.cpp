@@ -104,7 +104,7 @@ std::uint32_t Scheduler::room_to_guess(const Sequence& sequence) const {
   const auto end = static_cast<std::uint32_t>(sequence.tokens.size());
   const std::uint32_t room =
       std::min<std::uint32_t>(rows_left(sequence), kMaxGuesses - sequence.chances.size());
-  if (!cache_.is_recurrent()) return room;
+  if (!cache_.needs_journals()) return room;
   // A journal takes a state, which must cost no request its start and no user the last snapshot.
   const bool is_state_awaited =
       queue_.size() > 0 && running_.size() < settings_.max_running && cache_.idle_states() == 0;
@@ -125,7 +125,7 @@ bool Scheduler::make_room(Sequence& sequence, std::uint32_t rows) {
     if (cache_.idle_pages() == 0) return false;
     cache_.add_page(holding);
   }
-  if (cache_.is_recurrent() && holding.journal == kNoId) cache_.open_journal(holding);
+  if (cache_.needs_journals() && holding.journal == kNoId) cache_.open_journal(holding);
   return true;
 }
 
@@ -213,7 +213,7 @@ void Scheduler::weigh_following(Sequence& sequence, const DraftPolicy& policy) c
 void Scheduler::settle(Sequence& sequence, kernels::SpanInput& span) {
   span.pages = sequence.holding.pages;
   const std::uint32_t settled = std::min(sequence.position, sequence.length());
-  if (cache_.is_recurrent()) {
+  if (cache_.needs_journals()) {
     span.journal = sequence.holding.journal;
     span.replayed = span.position - sequence.settled;
     span.unsettled = sequence.position - settled;

@@ -78,6 +78,8 @@ class Observer {
   // A stop token is reported too. `drafts` are the reply's so far.
   virtual void on_token(RequestId id, const kernels::Prediction& prediction,
                         DraftCounts drafts) = 0;
+  // In place of any token, from a model that pools.
+  virtual void on_pooled(RequestId /*id*/, std::span<const float> /*values*/) {}
   // `reason` is empty unless the request failed.
   virtual void on_end(RequestId id, Outcome outcome, std::string_view reason) = 0;
 };

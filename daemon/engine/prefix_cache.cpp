@@ -11,6 +11,8 @@ namespace {
 using kernels::kPageTokens;
 using kernels::StateAction;
 
+static_assert(kMaxGuesses + kernels::kMaxDecodeRows <= kernels::kMaxRowsTakenBack);
+
 // Without attention the dies have no pages, but the tree still needs somewhere to keep tokens.
 std::uint32_t checked_page_count(const kernels::Capacity& capacity) {
   const std::uint32_t per_sequence = pages_for(capacity.context);
@@ -33,6 +35,7 @@ std::uint32_t common_prefix(std::span<const Token> a, std::span<const Token> b) 
 
 PrefixCache::PrefixCache(const kernels::Capacity& capacity)
     : has_attention_(capacity.kv_pages > 0),
+      has_only_windows_(capacity.has_only_windows != 0),
       pool_(checked_page_count(capacity)),
       states_(capacity.states),
       pages_(pool_.size()),

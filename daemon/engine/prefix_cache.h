@@ -46,7 +46,9 @@ class PrefixCache {
   // Throws std::invalid_argument unless the pools hold one sequence of the whole context.
   explicit PrefixCache(const kernels::Capacity& capacity);
 
+  // A window counts as a recurrent state: it too holds only where its sequence stands.
   bool is_recurrent() const { return states_.size() > 0; }
+  bool needs_journals() const { return is_recurrent() && !has_only_windows_; }
   std::uint32_t page_count() const { return pool_.size(); }
   // Pages and states that no sequence holds, whether they cache anything or not.
   std::uint32_t idle_pages() const { return pool_.idle_count(); }
@@ -106,6 +108,7 @@ class PrefixCache {
   void queue_copy(kernels::StateAction action, std::uint16_t from, std::uint16_t to);
 
   bool has_attention_;
+  bool has_only_windows_;
   LruPool pool_;
   LruPool states_;
   std::vector<Page> pages_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cmath>
 #include <stdexcept>
 #include <utility>
 
@@ -12,6 +13,10 @@ using kernels::RowKind;
 
 // A shorter step's time is mostly that of reading the weights.
 constexpr std::uint32_t kLeastTimedRows = 16;
+
+constexpr std::string_view kNotFinite =
+    "the model computed NaN or infinity. Try again; if it recurs, check the model file and run "
+    "`diemux selftest`";
 
 void check(const Job& request, const SchedulerSettings& settings) {
   const auto require = [](bool holds, const char* problem) {
@@ -123,6 +128,29 @@ void Scheduler::finish_step(std::span<const kernels::Prediction> predictions, do
   }
 }
 
+void Scheduler::finish_step(std::span<const float> rows) {
+  assert(!in_flight_.empty());
+  const Flight flight = in_flight_.front();
+  in_flight_.erase(in_flight_.begin());
+  const std::size_t width = rows.size() / flight.rows;
+  for (const Passenger& passenger : std::span(flight.passengers).first(flight.span_count)) {
+    const auto own = rows.first(passenger.rows * width);
+    rows = rows.subspan(own.size());
+    Sequence* sequence = find_running(passenger.ticket);
+    if (sequence != nullptr && passenger.ends_prompt) take_rows(*sequence, own);
+  }
+}
+
+void Scheduler::take_rows(Sequence& sequence, std::span<const float> rows) {
+  const std::vector<float> values = settings_.pooling.pool(rows);
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+    cache_.distrust(sequence.holding);
+    return end(sequence, Outcome::kFailed, kNotFinite);
+  }
+  observer_.on_pooled(sequence.request.id, values);
+  end(sequence, Outcome::kLength);
+}
+
 Sequence* Scheduler::find_running(std::uint64_t ticket) {
   const auto found = std::ranges::find(running_, ticket, &Sequence::ticket);
   return found == running_.end() ? nullptr : found->get();
@@ -149,9 +177,7 @@ void Scheduler::take_prediction(Sequence& sequence, const kernels::Prediction& p
   }
   if (prediction.status != kernels::PredictionStatus::kOk || token >= settings_.vocabulary) {
     cache_.distrust(sequence.holding);
-    return end(sequence, Outcome::kFailed,
-               "the model computed NaN or infinity. Try again; if it recurs, check the model "
-               "file and run `diemux selftest`");
+    return end(sequence, Outcome::kFailed, kNotFinite);
   }
   const bool was_guessed = !sequence.chances.empty() && sequence.tokens[sequence.length()] == token;
   if (was_guessed) {

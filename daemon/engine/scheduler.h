@@ -38,6 +38,12 @@ struct Speculation {
   DecodeCosts costs;
 };
 
+// For a model that returns its rows, and draws no token.
+struct Pooling {
+  std::function<std::vector<float>(std::span<const float>)> pool;  // The rows that end a prompt.
+  bool needs_whole_prompts = false;  // Each in one span, with none of it from the cache.
+};
+
 struct SchedulerSettings {
   kernels::Capacity capacity;
   std::uint32_t vocabulary = 0;
@@ -47,6 +53,7 @@ struct SchedulerSettings {
   std::uint32_t max_waiting = 64;
   std::vector<ChunkCost> chunk_costs;  // Without any, chunks are as large as a step allows.
   Speculation speculation;
+  Pooling pooling;
 };
 
 // Valid until the scheduler is next called.
@@ -88,9 +95,10 @@ class Scheduler {
   // Call until it gives nothing, after any other call. A decode step allocates nothing, here or in
   // finish_step(), unless a request is admitted, preempted or ended.
   std::optional<Step> next_step(double now_s);
-  // These two report on the oldest step in flight. After a failed one, the running requests
+  // These three report on the oldest step in flight. After a failed one, the running requests
   // compute their tokens again.
   void finish_step(std::span<const kernels::Prediction> predictions, double now_s);
+  void finish_step(std::span<const float> rows);
   void fail_step(std::string_view reason);
 
   // Forgets the steps in flight and all that the dies held. The running requests go back to the
@@ -110,6 +118,8 @@ class Scheduler {
     std::uint64_t ticket = 0;
     std::uint32_t attempt = 0;
     std::uint32_t output_count = 0;
+    std::uint32_t rows = 0;
+    bool ends_prompt = false;
   };
   struct Flight {
     kernels::RowKind kind = kernels::RowKind::kPrefill;
@@ -137,6 +147,7 @@ class Scheduler {
   std::uint32_t chunk_rows_for(std::uint32_t prompt_rows) const;
   void gather_decode_rows(Flight& flight);
   void gather_prefill_rows(Flight& flight);
+  void gather_whole_prompts(Flight& flight);
   Sequence* next_in_prefill(bool oldest_first);
   void add_span(Flight& flight, Sequence& sequence, std::uint32_t rows);
 
@@ -161,6 +172,7 @@ class Scheduler {
   void take_drafts(Sequence& sequence, std::span<const kernels::Prediction> drafts,
                    std::size_t stride) const;
   void take_prediction(Sequence& sequence, const kernels::Prediction& prediction);
+  void take_rows(Sequence& sequence, std::span<const float> rows);
   void collect_masks();
   void update_mask(Sequence& sequence, std::optional<Token> accepted);
   void end(const Sequence& sequence, Outcome outcome, std::string_view reason = {});

@@ -8,6 +8,7 @@
 #include "daemon/engine/drive.h"
 #include "daemon/engine/lookup.h"
 #include "daemon/protocol/slot_policy.h"
+#include "model/arch/pooler.h"
 
 namespace diemux::launch {
 namespace {
@@ -81,6 +82,11 @@ engine::SchedulerSettings scheduler_settings(const pipeline::Deployment& deploym
   for (std::uint32_t die = 0; die < deployment.shape().die_count(); ++die) {
     const kernels::Program& program = deployment.stage(die).program;
     if (program.rank.is_last()) engine::add_stage_costs(settings, program, times);
+  }
+  if (const arch::Model& model = deployment.model(); model.pooler()) {
+    settings.pooling = {std::bind_front(&arch::Pooler::pool, model.pooler()),
+                        model.facts().needs_whole_text()};
+    return settings;
   }
   settings.speculation.fixed_tokens = options.draft_tokens.value_or(0);
   // Timed dies draw the same token for ever, which makes every guess right. So they guess only if

@@ -56,6 +56,7 @@ class Deployment {
   void retire(std::uint32_t die);
 
   rig::Group& group() const { return *group_; }
+  const arch::Model& model() const { return model_; }
   const kernels::RingShape& shape() const { return shape_; }
   const arch::Stage& stage(std::uint32_t index) const { return stages_[index]; }
   std::uint64_t allocated_bytes(std::uint32_t die) const { return manifest_.allocated_bytes[die]; }

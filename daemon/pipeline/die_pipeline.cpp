@@ -18,7 +18,7 @@ namespace {
 const char* cause_of(StepStatus status) {
   switch (status) {
     case StepStatus::kOk:
-      return "its predictions were stale or damaged";
+      return "its results were stale or damaged";
     case StepStatus::kBadControl:
       return "its control block was stale or damaged";
     case StepStatus::kBadExchange:
@@ -222,9 +222,12 @@ StepResult DiePipeline::take_result() {
       }
     }
   }
-  const auto predictions = reader_.predictions(number);
-  if (!predictions) return fail_step(number, shape_.die_count() - 1, StepStatus::kOk);
-  return {number, {}, *predictions};
+  if (shape_.capacity.returns_rows != 0) {
+    if (const auto rows = reader_.rows(number)) return {.number = number, .rows = *rows};
+  } else if (const auto predictions = reader_.predictions(number)) {
+    return {number, {}, *predictions};
+  }
+  return fail_step(number, shape_.die_count() - 1, StepStatus::kOk);
 }
 
 StepResult DiePipeline::fail_step(std::uint32_t number, std::uint32_t die, StepStatus status) {

@@ -25,6 +25,7 @@ struct StepResult {
   std::string_view failure;
   // One for each output, in the spans' order. Then the drafter's: for each pass, one for each span.
   std::span<const kernels::Prediction> predictions;
+  std::span<const float> rows;  // In their place, if the model returns its rows.
 };
 
 // One thread uses a pipeline; only wake() may be called from others. A die that fails, hangs or

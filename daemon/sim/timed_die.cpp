@@ -54,10 +54,14 @@ class TimedDie final : public kernels::Die {
     std::byte* mailbox = mailbox_of(++number_);
     auto& mark = reinterpret_cast<kernels::StageMark*>(mailbox + layout_.marks)[program_.die()];
     mark.status = status;
-    // Nothing ever writes the predictions, so they are zeros.
-    mark.checksum = kernels::checksum(kernels::hand_off_key(number_, program_.die()),
-                                      mailbox + layout_.predictions,
-                                      prediction_count(control) * sizeof(kernels::Prediction) / 4);
+    // Nothing ever writes the predictions or the rows, so they are zeros.
+    const std::uint32_t key = kernels::hand_off_key(number_, program_.die());
+    mark.checksum =
+        program_.capacity.returns_rows != 0
+            ? kernels::checksum(key, mailbox + layout_.residual,
+                                std::size_t{control.row_count} * layout_.width)
+            : kernels::checksum(key, mailbox + layout_.predictions,
+                                prediction_count(control) * sizeof(kernels::Prediction) / 4);
     std::atomic_ref(mark.number).store(number_, std::memory_order_release);
   }
 

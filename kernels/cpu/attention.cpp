@@ -12,7 +12,7 @@ QuantType stored_type(KvType type) {
   return type == KvType::kF32 ? QuantType::kF32 : QuantType::kQ8_0;
 }
 
-// A page is [KV head][keys, values][token][head_size].
+// A page is [KV head][keys, values][token][key_size]. Latent attention has only the keys.
 class Pages {
  public:
   enum Part { kKeys, kValues };
@@ -20,31 +20,41 @@ class Pages {
   Pages(const Attention& op, const Program& program, std::byte* pool)
       : pool_(pool),
         type_(stored_type(program.capacity.kv_type)),
-        head_size_(op.head_size),
-        row_bytes_(row_bytes(type_, op.head_size)),
-        page_bytes_(row_bytes_ * kPageTokens * 2 * op.kv_heads) {}
+        size_(op.key_size()),
+        parts_(op.is_latent() ? 1 : 2),
+        row_bytes_(row_bytes(type_, size_)),
+        page_bytes_(row_bytes_ * kPageTokens * parts_ * op.kv_heads),
+        ring_pages_(op.window > 0 ? window_pages(op, program.capacity) : 0) {}
 
   std::size_t page_bytes() const { return page_bytes_; }
+  std::size_t ring_pages() const { return ring_pages_; }
 
-  void store(std::size_t page, std::size_t head, Part part, std::size_t token,
-             const float* values) const {
-    quantize_row(type_, {values, head_size_},
-                 {start(page, head, part) + token * row_bytes_, row_bytes_});
+  std::size_t page_of(const StepContext& step, const Span& span, std::size_t position) const {
+    if (ring_pages_ == 0) return step.pages(span)[position / kPageTokens];
+    return span.state * ring_pages_ + position / kPageTokens % ring_pages_;
   }
-  Matrix first_tokens(std::size_t page, std::size_t head, Part part, std::size_t count) const {
-    return {type_, start(page, head, part), head_size_, count};
+  void store(std::size_t page, std::size_t head, Part part, std::size_t position,
+             const float* values) const {
+    quantize_row(type_, {values, size_}, {start(page, head, part, position), row_bytes_});
+  }
+  Matrix tokens(std::size_t page, std::size_t head, Part part, std::size_t position,
+                std::size_t count) const {
+    return {type_, start(page, head, part, position), size_, count};
   }
 
  private:
-  std::byte* start(std::size_t page, std::size_t head, Part part) const {
-    return pool_ + page * page_bytes_ + (head * 2 + part) * kPageTokens * row_bytes_;
+  std::byte* start(std::size_t page, std::size_t head, Part part, std::size_t position) const {
+    const std::size_t plane = head * parts_ + part % parts_;
+    return pool_ + page * page_bytes_ + (plane * kPageTokens + position % kPageTokens) * row_bytes_;
   }
 
   std::byte* pool_;
   QuantType type_;
-  std::size_t head_size_;
+  std::size_t size_;
+  std::size_t parts_;
   std::size_t row_bytes_;
   std::size_t page_bytes_;
+  std::size_t ring_pages_;
 };
 
 // The rotation for one position.
@@ -80,12 +90,12 @@ class Rope {
 struct HeadGroup {
   HeadGroup(const Attention& op, Scratch& scratch)
       : heads(op.heads / op.kv_heads),
-        queries(scratch.take(heads, op.head_size)),
+        queries(scratch.take(heads, op.key_size())),
         scores(scratch.take(heads, kPageTokens)),
-        sums(scratch.take(heads, op.head_size)),
+        sums(scratch.take(heads, op.key_size())),
         highest(scratch.take(heads)),
         mass(scratch.take(heads)),
-        decoded(scratch.take(kRowsAtOnce, op.head_size)) {}
+        decoded(scratch.take(kRowsAtOnce, op.key_size())) {}
 
   std::size_t heads;
   float* queries;
@@ -96,23 +106,34 @@ struct HeadGroup {
   float* decoded;
 };
 
-std::uint32_t position_of(std::size_t row, const Span& span) {
-  return span.position + (row - span.first_row);
+// Makes a query or a key of the row's head: with its norm and its tail, and turned.
+void prepare(const Attention& op, const StepContext& step, const Rope& rope, const float* raw,
+             TensorId norm, const float* tail, float* out) {
+  normalise(raw, step.vector(norm), op.epsilon, op.head_size, out);
+  if (tail != nullptr) std::copy_n(tail, op.rotary_size, out + op.head_size);
+  rope.turn(tail != nullptr ? out + op.head_size : out);
+}
+
+const float* tail_of(const Attention& op, const StepContext& step, BufferId tails, std::size_t row,
+                     std::size_t head) {
+  return op.is_latent() ? step.buffer(tails, row) + head * op.rotary_size : nullptr;
 }
 
 void store_row(const Attention& op, const StepContext& step, const Pages& pages, std::size_t row) {
-  const Span& span = step.span_of(row);
-  const std::uint32_t position = position_of(row, span);
-  const std::size_t page = step.pages(span)[position / kPageTokens];
+  const std::uint32_t position = step.position_of(row);
+  const std::size_t page = pages.page_of(step, step.span_of(row), position);
   const Rope rope(op, step.vector(op.frequencies), position);
   for (std::size_t head = 0; head < op.kv_heads; ++head) {
-    std::array<float, kMaxHeadSize> key;
-    normalise(step.buffer(op.key, row) + head * op.head_size, step.vector(op.key_norm), op.epsilon,
-              op.head_size, key.data());
-    rope.turn(key.data());
-    pages.store(page, head, Pages::kKeys, position % kPageTokens, key.data());
-    pages.store(page, head, Pages::kValues, position % kPageTokens,
-                step.buffer(op.value, row) + head * op.head_size);
+    std::array<float, kMaxHeadSize + kMaxHeadTail> values;
+    prepare(op, step, rope, step.buffer(op.key, row) + head * op.head_size, op.key_norm,
+            tail_of(op, step, op.key_tail, row, head), values.data());
+    pages.store(page, head, Pages::kKeys, position, values.data());
+    if (op.is_latent()) continue;
+    const float* value = step.buffer(op.value, row) + head * op.head_size;
+    const float scale =
+        op.normalises_values != 0 ? inverse_rms(value, op.head_size, op.epsilon) : 1;
+    for (std::size_t i = 0; i < op.head_size; ++i) values[i] = value[i] * scale;
+    pages.store(page, head, Pages::kValues, position, values.data());
   }
 }
 
@@ -121,7 +142,7 @@ void store_row(const Attention& op, const StepContext& step, const Pages& pages,
 void exponentiate(const HeadGroup& group, std::size_t head, std::size_t tokens,
                   const Attention& op) {
   float* scores = group.scores + head * kPageTokens;
-  const std::size_t head_size = op.head_size;
+  const std::size_t head_size = op.key_size();
   const float scale = op.score_scale();
   float highest = group.highest[head];
   for (std::size_t i = 0; i < tokens; ++i) highest = std::max(highest, scores[i] *= scale);
@@ -134,40 +155,52 @@ void exponentiate(const HeadGroup& group, std::size_t head, std::size_t tokens,
   group.highest[head] = highest;
 }
 
+void begin_group(const Attention& op, const StepContext& step, std::size_t row,
+                 std::size_t first_head, const HeadGroup& group) {
+  const std::uint32_t position = step.position_of(row);
+  const Rope rope(op, step.vector(op.frequencies), position);
+  const std::uint32_t periods = position / op.temperature_period;
+  const float factor = 1 + op.temperature * std::log1p(static_cast<float>(periods));
+  for (std::size_t member = 0; member < group.heads; ++member) {
+    const std::size_t head = first_head + member;
+    const std::span query(group.queries + member * op.key_size(), op.key_size());
+    prepare(op, step, rope, step.buffer(op.query, row) + head * op.head_size * (1 + op.gated),
+            op.query_norm, tail_of(op, step, op.query_tail, row, head), query.data());
+    for (float& value : query) value *= factor;
+    const bool has_sink = op.sinks != kNone;
+    group.highest[member] =
+        has_sink ? step.vector(op.sinks)[head] : -std::numeric_limits<float>::infinity();
+    group.mass[member] = has_sink ? 1 : 0;
+  }
+  std::fill_n(group.sums, group.heads * op.key_size(), 0.0F);
+}
+
 void attend(const Attention& op, const StepContext& step, const Pages& pages, std::size_t row,
             std::size_t kv_head, const HeadGroup& group) {
-  const std::size_t size = op.head_size;
-  const std::size_t query_stride = size * (1 + op.gated);
-  const float* queries = step.buffer(op.query, row) + kv_head * group.heads * query_stride;
+  begin_group(op, step, row, kv_head * group.heads, group);
   const Span& span = step.span_of(row);
-  const std::uint32_t position = position_of(row, span);
-
-  const Rope rope(op, step.vector(op.frequencies), position);
-  for (std::size_t head = 0; head < group.heads; ++head) {
-    float* query = group.queries + head * size;
-    normalise(queries + head * query_stride, step.vector(op.query_norm), op.epsilon, size, query);
-    rope.turn(query);
-  }
-  std::fill_n(group.sums, group.heads * size, 0.0F);
-  std::fill_n(group.highest, group.heads, -std::numeric_limits<float>::infinity());
-  std::fill_n(group.mass, group.heads, 0.0F);
-
-  for (std::size_t first = 0; first <= position; first += kPageTokens) {
-    const std::size_t page = step.pages(span)[first / kPageTokens];
-    const std::size_t tokens = std::min<std::size_t>(kPageTokens, position + 1 - first);
-    step.multiplier.multiply({pages.first_tokens(page, kv_head, Pages::kKeys, tokens),
+  const std::size_t end =
+      op.sees_whole_span != 0 ? span.position + span.row_count : step.position_of(row) + 1;
+  for (std::size_t first = op.window > 0 && end > op.window ? end - op.window : 0; first < end;) {
+    const std::size_t page = pages.page_of(step, span, first);
+    const std::size_t tokens = std::min(kPageTokens - first % kPageTokens, end - first);
+    step.multiplier.multiply({pages.tokens(page, kv_head, Pages::kKeys, first, tokens),
                               group.queries, group.heads, group.scores, kPageTokens},
                              group.decoded);
     for (std::size_t head = 0; head < group.heads; ++head) exponentiate(group, head, tokens, op);
-    step.multiplier.add_rows(pages.first_tokens(page, kv_head, Pages::kValues, tokens),
+    step.multiplier.add_rows(pages.tokens(page, kv_head, Pages::kValues, first, tokens),
                              group.scores, kPageTokens, group.heads, group.sums, group.decoded);
+    first += tokens;
   }
 
+  const std::size_t size = op.head_size;
+  const std::size_t query_stride = size * (1 + op.gated);
+  const float* queries = step.buffer(op.query, row) + kv_head * group.heads * query_stride;
   float* out = step.buffer(op.output, row) + kv_head * group.heads * size;
   for (std::size_t head = 0; head < group.heads; ++head) {
     for (std::size_t i = 0; i < size; ++i) {
       const float gate = op.gated != 0 ? sigmoid(queries[head * query_stride + size + i]) : 1;
-      out[head * size + i] = group.sums[head * size + i] / group.mass[head] * gate;
+      out[head * size + i] = group.sums[head * op.key_size() + i] / group.mass[head] * gate;
     }
   }
 }
@@ -177,14 +210,19 @@ void attend(const Attention& op, const StepContext& step, const Pages& pages, st
 Needs needs(const Attention& op, const Program& program) {
   Scratch scratch;
   HeadGroup(op, scratch);
-  return {.page_bytes = Pages(op, program, nullptr).page_bytes(),
+  const Pages pages(op, program, nullptr);
+  const std::uint64_t page_bytes = op.stores() ? pages.page_bytes() : 0;
+  return {.page_bytes = op.window > 0 ? 0 : page_bytes,
+          .state_bytes = pages.ring_pages() * page_bytes,
           .thread_scratch_bytes = scratch.used()};
 }
 
 void run(const Attention& op, const StepContext& step) {
   const Pages pages(op, step.program, step.pool);
-  step.threads.run(step.rows(),
-                   [&](std::size_t row, std::uint32_t) { store_row(op, step, pages, row); });
+  if (op.stores()) {
+    step.threads.run(step.rows(),
+                     [&](std::size_t row, std::uint32_t) { store_row(op, step, pages, row); });
+  }
   step.threads.run(step.rows() * op.kv_heads, [&](std::size_t task, std::uint32_t thread) {
     Scratch scratch(step.thread_scratch(thread));
     attend(op, step, pages, task % step.rows(), task / step.rows(), HeadGroup(op, scratch));

@@ -144,7 +144,7 @@ void advance(float* __restrict state, const float* q, const float* k, const floa
 void recur(const DeltaNet& op, const StepContext& step, const Rows& rows, std::size_t head,
            const float* convolved, float* spare) {
   const std::size_t size = op.head_size;
-  const std::size_t key_head = head % op.key_heads;
+  const std::size_t key_head = op.key_head_of(head);
   const float scale = 1 / std::sqrt(static_cast<float>(size));
   float* state = rows.state() + channels(op) * kRemembered + head * size * size;
   if (rows.first() == 0) std::fill_n(state, size * size, 0.0F);

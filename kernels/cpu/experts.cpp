@@ -1,5 +1,6 @@
 #include <array>
 #include <bitset>
+#include <limits>
 
 #include "kernels/cpu/operations.h"
 
@@ -35,21 +36,54 @@ struct ExpertsScratch {
 // Expert e has the seats from [e] to [e + 1].
 using FirstSeats = std::array<std::uint32_t, kMaxExperts + 1>;
 
-void route(std::span<const float> scores, std::span<Choice> choices) {
+// Each weighs as much as its score. A NaN wins, and so reaches the result.
+void choose(std::span<const float> scores, std::span<Choice> choices) {
   std::bitset<kMaxExperts> taken;
-  float total = 0;
   for (Choice& choice : choices) {
     std::size_t best = 0;
     while (taken[best]) ++best;
     for (std::size_t expert = best + 1; expert < scores.size(); ++expert) {
-      if (!taken[expert] && scores[expert] > scores[best]) best = expert;
+      if (!taken[expert] && (scores[expert] > scores[best] || std::isnan(scores[expert])))
+        best = expert;
     }
     taken.set(best);
     choice.expert = best;
-    choice.weight = std::exp(scores[best] - scores[choices[0].expert]);
-    total += choice.weight;
+    choice.weight = scores[best];
   }
+}
+
+void divide_by_sum(std::span<Choice> choices) {
+  float total = 0;
+  for (const Choice& choice : choices) total += choice.weight;
   for (Choice& choice : choices) choice.weight /= total;
+}
+
+void apply_softmax(std::span<Choice> choices) {
+  const float highest = choices[0].weight;
+  for (Choice& choice : choices) choice.weight = std::exp(choice.weight - highest);
+  divide_by_sum(choices);
+}
+
+void route(const Route& op, const StepContext& step, std::span<float> scores) {
+  std::array<Choice, kMaxExpertsUsed> room{};
+  const std::span choices = std::span(room).first(op.used);
+  if (op.gating == Gating::kSoftmax) {
+    choose(scores, choices);
+    apply_softmax(choices);
+  } else {
+    std::array<float, kMaxExperts> biased{};
+    for (std::size_t i = 0; i < scores.size(); ++i) {
+      biased[i] = sigmoid(scores[i]) + (op.bias == kNone ? 0 : step.vector(op.bias)[i]);
+    }
+    choose(std::span(biased).first(scores.size()), choices);
+    for (Choice& choice : choices) choice.weight = sigmoid(scores[choice.expert]);
+    divide_by_sum(choices);
+  }
+  std::ranges::fill(scores, -std::numeric_limits<float>::infinity());
+  for (const Choice& choice : choices) {
+    const float scale = op.scales == kNone ? 1 : step.vector(op.scales)[choice.expert];
+    scores[choice.expert] = choice.weight * op.factor * scale;
+  }
 }
 
 FirstSeats assign_seats(std::span<Choice> choices) {
@@ -80,7 +114,8 @@ class Seating {
   Seating(const Experts& op, const StepContext& step, const ExpertsScratch& scratch)
       : op_(op), step_(step), scratch_(scratch) {
     for (std::size_t row = 0; row < step.rows(); ++row) {
-      route({step.buffer(op.scores, row), step.width(op.scores)}, choices_of(row));
+      choose({step.buffer(op.scores, row), step.width(op.scores)}, choices_of(row));
+      if (op.is_routed == 0) apply_softmax(choices_of(row));
     }
     first_ = assign_seats({scratch.choices, step.rows() * op.used});
   }
@@ -95,10 +130,13 @@ class Seating {
     });
     multiply_seats(step_, op_.gate, first_, scratch_.wide, scratch_.gate, scratch_.products);
     multiply_seats(step_, op_.up, first_, scratch_.wide, scratch_.up, scratch_.products);
-    const std::size_t each = op_.used * scratch_.hidden;
-    step_.threads.run(step_.rows(), [&](std::size_t part, std::uint32_t) {
-      for (std::size_t i = part * each; i < (part + 1) * each; ++i) {
-        scratch_.gate[i] = silu(scratch_.gate[i]) * scratch_.up[i];
+    step_.threads.run(step_.rows(), [&](std::size_t row, std::uint32_t) {
+      for (const Choice& choice : choices_of(row)) {
+        float* gate = with_bias(scratch_.gate, op_.gate_bias, scratch_.hidden, choice);
+        const float* up = with_bias(scratch_.up, op_.up_bias, scratch_.hidden, choice);
+        for (std::size_t i = 0; i < scratch_.hidden; ++i) {
+          gate[i] = activate(op_.activation, gate[i], up[i]);
+        }
       }
     });
   }
@@ -118,14 +156,24 @@ class Seating {
     multiply_seats(step_, op_.down, first_, scratch_.gate, scratch_.wide, scratch_.products);
     step_.threads.run(step_.rows(), [&](std::size_t row, std::uint32_t) {
       float* output = step_.buffer(op_.output, row);
+      if (op_.combine == Combine::kStore) std::fill_n(output, width, 0.0F);
       for (const Choice& choice : choices_of(row)) {
-        const float* result = scratch_.wide + choice.seat * width;
+        const float* result = with_bias(scratch_.wide, op_.down_bias, width, choice);
         for (std::size_t i = 0; i < width; ++i) output[i] += choice.weight * result[i];
       }
     });
   }
 
  private:
+  // The choice's row of `seats`, once its expert's bias has been added to it.
+  float* with_bias(float* seats, TensorId bias, std::size_t width, const Choice& choice) const {
+    float* values = seats + choice.seat * width;
+    if (bias == kNone) return values;
+    const float* own = step_.vector(bias) + choice.expert * width;
+    for (std::size_t i = 0; i < width; ++i) values[i] += own[i];
+    return values;
+  }
+
   std::span<Choice> choices_of(std::size_t row) const {
     return {scratch_.choices + row * op_.used, op_.used};
   }
@@ -137,6 +185,16 @@ class Seating {
 };
 
 }  // namespace
+
+Needs needs(const Route& /*op*/, const Program& /*program*/) {
+  return {};
+}
+
+void run(const Route& op, const StepContext& step) {
+  for (std::size_t row = 0; row < step.rows(); ++row) {
+    route(op, step, {step.buffer(op.scores, row), step.width(op.scores)});
+  }
+}
 
 Needs needs(const Experts& op, const Program& program) {
   Scratch scratch;

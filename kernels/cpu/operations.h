@@ -67,6 +67,10 @@ struct StepContext {
     while (row >= span->first_row + span->row_count) ++span;
     return *span;
   }
+  std::uint32_t position_of(std::size_t row) const {
+    const Span& span = span_of(row);
+    return span.position + (row - span.first_row);
+  }
   const std::uint32_t* tokens() const {
     return reinterpret_cast<const std::uint32_t*>(&control + 1);
   }
@@ -105,6 +109,11 @@ Needs needs(const Experts& op, const Program& program);
 Needs needs(const Predict& op, const Program& program);
 Needs needs(const Join& op, const Program& program);
 Needs needs(const Exchange& op, const Program& program);
+Needs needs(const Route& op, const Program& program);
+Needs needs(const ProjectHeads& op, const Program& program);
+Needs needs(const Rescale& op, const Program& program);
+Needs needs(const Activate& op, const Program& program);
+Needs needs(const AddPlace& op, const Program& program);
 
 void run(const Embed& op, const StepContext& step);
 void run(const Project& op, const StepContext& step);
@@ -114,6 +123,13 @@ void run(const Experts& op, const StepContext& step);
 void run(const Predict& op, const StepContext& step);
 void run(const Join& op, const StepContext& step);
 void run(const Exchange& op, const StepContext& step);
+void run(const Route& op, const StepContext& step);
+void run(const ProjectHeads& op, const StepContext& step);
+void run(const Rescale& op, const StepContext& step);
+void run(const Activate& op, const StepContext& step);
+void run(const AddPlace& op, const StepContext& step);
+
+float activate(Activation activation, float gate, float up);
 
 inline float sigmoid(float x) {
   return 1 / (1 + std::exp(-x));
@@ -129,6 +145,10 @@ inline float sum_of_squares(const float* values, std::size_t count) {
   return static_cast<float>(sum);
 }
 
+inline float inverse_rms(const float* values, std::size_t count, float epsilon) {
+  return 1 / std::sqrt(sum_of_squares(values, count) / count + epsilon);
+}
+
 // N(in, weights), or a copy if `weights` is null. `out` may be `in` if there are weights.
 inline void normalise(const float* in, const float* weights, float epsilon, std::size_t count,
                       float* out) {
@@ -136,7 +156,7 @@ inline void normalise(const float* in, const float* weights, float epsilon, std:
     std::copy_n(in, count, out);
     return;
   }
-  const float scale = 1 / std::sqrt(sum_of_squares(in, count) / count + epsilon);
+  const float scale = inverse_rms(in, count, epsilon);
   for (std::size_t i = 0; i < count; ++i) out[i] = in[i] * scale * weights[i];
 }
 

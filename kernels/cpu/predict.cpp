@@ -117,6 +117,12 @@ void run(const Predict& op, const StepContext& step) {
   const Product product{head, scratch.inputs, step.control.output_count, scratch.own_logits,
                         head.rows};
   step.multiply({&product, 1});
+  if (op.cap > 0) {
+    for (float& logit : std::span(scratch.own_logits, step.control.output_count * head.rows)) {
+      // An infinity must stay one, to be reported.
+      if (std::isfinite(logit)) logit = op.cap * std::tanh(logit / op.cap);
+    }
+  }
 
   const Rank& rank = step.program.rank;
   if (rank.count > 1) collect_logits(op, step, scratch);

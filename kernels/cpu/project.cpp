@@ -118,4 +118,20 @@ void run(const Project& op, const StepContext& step) {
   });
 }
 
+Needs needs(const ProjectHeads& /*op*/, const Program& /*program*/) {
+  return {};
+}
+
+void run(const ProjectHeads& op, const StepContext& step) {
+  const std::size_t heads = step.program.tensors[op.weight].experts;
+  step.threads.run(heads * step.rows(), [&](std::size_t task, std::uint32_t thread) {
+    const std::size_t head = task / step.rows();
+    const std::size_t row = task % step.rows();
+    const Matrix matrix = step.matrix(op.weight, head);
+    step.multiplier.multiply({matrix, step.buffer(op.input, row) + head * matrix.columns, 1,
+                              step.buffer(op.output, row) + head * matrix.rows, matrix.rows},
+                             reinterpret_cast<float*>(step.thread_scratch(thread)));
+  });
+}
+
 }  // namespace diemux::kernels::cpu

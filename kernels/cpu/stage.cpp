@@ -12,7 +12,7 @@ namespace {
 
 void run_operation(StepContext& step, std::size_t index) {
   if (step.exchange.status() != StepStatus::kOk) return;
-  step.pool = step.memory.at(step.layout.pools[index].offset);
+  step.pool = step.memory.at(step.layout.pools[keeper_of(step.program.operations, index)].offset);
   std::visit([&step](const auto& op) { run(op, step); }, step.program.operations[index]);
 }
 
@@ -140,7 +140,7 @@ void Stage::draft() {
 
 std::uint32_t Stage::hand_off(const StepContext& step) const {
   const std::uint32_t key = hand_off_key(number_, program_.die());
-  if (program_.stage + 1 == program_.stage_count) {
+  if (program_.predicts()) {
     const std::size_t count = step.control.drafting.first_prediction + step.control.output_count;
     std::memcpy(step.mailbox + ring_layout_.predictions, step.predictions(),
                 count * sizeof(Prediction));

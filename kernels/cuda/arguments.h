@@ -177,6 +177,7 @@ struct EmbedArgs {
 // ---- Attention
 
 inline constexpr std::uint32_t kAttentionMaxHeadSize = 256;
+inline constexpr std::uint32_t kGeneralMaxKeySize = 576;
 inline constexpr std::uint32_t kDecodeTileKeys = 64;
 inline constexpr std::uint32_t kPrefillTile = 64;  // Queries, keys and dimensions alike.
 
@@ -202,6 +203,22 @@ struct AttentionArgs {
   std::uint32_t gated;
   float epsilon;
   float score_scale;
+};
+
+// For any attention that the plain kernels cannot do.
+struct GeneralAttentionArgs : AttentionArgs {
+  const float* query_tail;
+  const float* key_tail;
+  const float* sinks;
+  float* queries;  // Ready to be multiplied.
+  std::uint32_t key_size;
+  std::uint32_t planes;      // Of a KV head: 1 if its keys are its values.
+  std::uint32_t window;      // The largest value for none.
+  std::uint32_t ring_pages;  // Of each state, or 0 if the step lists the pages.
+  std::uint32_t sees_whole_span;
+  std::uint32_t normalises_values;
+  float temperature;
+  std::uint32_t temperature_period;
 };
 
 // How a generated row's positions are shared out, by the query heads that a block takes. This sets
@@ -245,6 +262,7 @@ struct DeltaNetArgs {
   std::uint32_t key_heads;
   std::uint32_t value_heads;
   float epsilon;
+  std::uint32_t adjacent_values;  // How many neighbouring value heads have one key head.
 };
 
 // ---- Sampling and probes

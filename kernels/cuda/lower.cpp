@@ -5,18 +5,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cuda/lower_attention.h"
 #include "kernels/cuda/lower_decode.h"
 #include "kernels/cuda/lower_exchange.h"
 #include "kernels/cuda/lower_prefill.h"
+#include "kernels/cuda/lower_rows.h"
 #include "kernels/cuda/packing.h"
 #include "kernels/ops/rounding.h"
 
 namespace diemux::kernels::cuda {
 namespace {
-
-const char* kv_variant(KvType type) {
-  return type == KvType::kF16 ? "F16" : type == KvType::kF32 ? "F32" : "Q8_0";
-}
 
 class Lowering {
  public:
@@ -53,40 +51,17 @@ class Lowering {
 
   void operator()(const Project& project) { add_products(project); }
   void operator()(const Experts& experts) { add_products(experts); }
+  void operator()(const ProjectHeads& project) {
+    add_all(lower_prefill(loaded_, bucket_.max_rows, project));
+  }
+  void operator()(const Route& route) { add_rows(route); }
+  void operator()(const Rescale& rescale) { add_rows(rescale); }
+  void operator()(const Activate& activate) { add_rows(activate); }
+  void operator()(const AddPlace& place) { add_rows(place); }
 
-  void operator()(const Attention& attention) {
-    const AttentionArgs args = arguments(attention);
-    const char* variant = kv_variant(program_.capacity.kv_type);
-    const std::uint32_t group = attention.heads / attention.kv_heads;
-    const std::uint32_t size = attention.head_size <= 64    ? 64
-                               : attention.head_size <= 128 ? 128
-                                                            : 256;
+  void operator()(const Attention& /*attention*/) {
     const bool only_stores = bucket_.phase == Phase::kFollow && operation_ + 1 == end_;
-    // A run's rows read each other's keys, which must then come from an earlier kernel.
-    if (!is_decode() || only_stores ||
-        (has_runs() && bucket_.max_rows > 1 && bucket_.phase != Phase::kPass)) {
-      add({{"attention", "rotate_and_store", variant},
-           {divide_up(attention.heads + 2 * attention.kv_heads, kBlockWarps), bucket_.max_rows},
-           kBlockThreads,
-           args});
-    }
-    if (only_stores) return;
-    if (is_decode()) {
-      const std::uint32_t heads = block_heads(attention);
-      const std::uint32_t splits = std::min(
-          most_splits(heads),
-          divide_up(program_.capacity.context, least_split_tiles(heads) * kDecodeTileKeys));
-      add({{"attention", fmt::format("attend_decode{}x{}", heads, size), variant},
-           {attention.kv_heads * divide_up(group, heads), splits, bucket_.max_rows},
-           kBlockThreads,
-           args});
-      return;
-    }
-    // Each span may end in a partly filled tile.
-    add({{"attention", "attend_prefill" + std::to_string(size), variant},
-         {bucket_.max_rows * group / kPrefillTile + kMaxSpans, attention.kv_heads},
-         kBlockThreads,
-         args});
+    add_all(lower_attention(loaded_, bucket_, operation_, only_stores));
   }
 
   void operator()(const DeltaNet& net) {
@@ -115,6 +90,7 @@ class Lowering {
     const bool is_shared = program_.rank.count > 1;
     auto* logits = loaded_.scratch<float>(is_shared ? kWork : kLogits);
     add(lower_head(loaded_, bucket_, predict, logits));
+    if (predict.cap > 0) add(cap_logits(loaded_, bucket_.max_rows, predict, logits));
     if (is_shared) add_all(collect_logits(loaded_, bucket_, predict, logits));
     if (program_.rank.is_last()) add_sample();
     if (predict.tells_all_ranks != 0) add(share_predictions(loaded_, bucket_));
@@ -169,6 +145,8 @@ class Lowering {
     operation_ += lowered.operation_count - 1;
   }
 
+  void add_rows(const auto& operation) { add(lower_rows(loaded_, bucket_.max_rows, operation)); }
+
   void add_sample() {
     add({{"sample", "sample"},
          {std::min(bucket_.max_rows, kMaxSpans)},
@@ -208,36 +186,12 @@ class Lowering {
 
   void end_step() {
     if (program_.rank.is_last()) {
-      return add_hand_off("send", program_.die(), program_.stage + 1 == program_.stage_count);
+      return add_hand_off("send", program_.die(), program_.predicts());
     }
     add({{"exchange", "send_mark"},
          {},
          kWarpLanes,
          HandOffArgs{.ring = loaded_.ring, .step = step_, .stage = program_.die()}});
-  }
-
-  AttentionArgs arguments(const Attention& attention) const {
-    return {.step = step_,
-            .rows = rows_,
-            .query = loaded_.buffer(attention.query),
-            .key = loaded_.buffer(attention.key),
-            .value = loaded_.buffer(attention.value),
-            .output = loaded_.buffer(attention.output),
-            .query_norm = loaded_.vector(attention.query_norm),
-            .key_norm = loaded_.vector(attention.key_norm),
-            .frequencies = loaded_.vector(attention.frequencies),
-            .pages = reinterpret_cast<std::uint8_t*>(loaded_.addresses.pools[operation_]),
-            .scratch = loaded_.scratch<float>(kWork),
-            .arrivals = loaded_.scratch<std::uint32_t>(kArrivals),
-            .plane_bytes = kv_plane_bytes(attention, program_.capacity.kv_type),
-            .heads = attention.heads,
-            .kv_heads = attention.kv_heads,
-            .head_size = attention.head_size,
-            .rotary_size = attention.rotary_size,
-            .rotates_halves = attention.pairs == RopePairs::kHalves,
-            .gated = attention.gated != 0,
-            .epsilon = attention.epsilon,
-            .score_scale = attention.score_scale()};
   }
 
   DeltaNetArgs arguments(const DeltaNet& net) const {
@@ -256,10 +210,11 @@ class Lowering {
             .convolved = loaded_.scratch<float>(kWork),
             .arrivals = loaded_.scratch<std::uint32_t>(kArrivals),
             .journal_rows = program_.capacity.journal_rows,
-            .state_floats = pool_entry_bytes(net, program_.capacity.kv_type) / 4,
+            .state_floats = pool_entry_bytes(net, program_.capacity) / 4,
             .key_heads = net.key_heads,
             .value_heads = net.value_heads,
-            .epsilon = net.epsilon};
+            .epsilon = net.epsilon,
+            .adjacent_values = net.has_adjacent_values != 0 ? net.value_heads / net.key_heads : 1};
   }
 
   const LoadedProgram& loaded_;
@@ -323,11 +278,10 @@ std::vector<Pool> pools(const LoadedProgram& loaded) {
   const std::vector<Operation> operations = all_operations(loaded.program);
   std::vector<Pool> all;
   for (std::size_t i = 0; i < operations.size(); ++i) {
-    const std::uint32_t bytes = pool_entry_bytes(operations[i], loaded.program.capacity.kv_type);
+    const std::uint32_t bytes = pool_entry_bytes(operations[i], loaded.program.capacity);
     if (bytes == 0) continue;
-    const bool is_kv = std::holds_alternative<Attention>(operations[i]);
     all.push_back({reinterpret_cast<std::uint8_t*>(loaded.addresses.pools[i]), bytes,
-                   is_kv ? StateAction::kCopyPage : StateAction::kCopyState});
+                   keeps_pages(operations[i]) ? StateAction::kCopyPage : StateAction::kCopyState});
   }
   return all;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/lower_rows.h"
 #include "kernels/cuda/matvec_chain.h"
 #include "kernels/ops/rounding.h"
 
@@ -41,6 +42,27 @@ bool takes_rows_together(const LoadedProgram& loaded) {
          loaded.multiprocessors;
 }
 
+// Experts that need more than a chain can do. Null for any other operation.
+const Experts* ends_chain(const Operation& operation) {
+  const auto* experts = std::get_if<Experts>(&operation);
+  const bool ends =
+      experts != nullptr && (activates_apart(*experts) || experts->down_bias != kNone);
+  return ends ? experts : nullptr;
+}
+
+// What such experts need after their chain. `second` is an empty one.
+void finish_experts(const LoadedProgram& loaded, std::uint32_t rows, Experts experts,
+                    MatvecChain second, std::vector<Launch>& launches) {
+  if (activates_apart(experts)) {
+    launches.push_back(activate_experts(loaded, rows, experts));
+    if (experts.down == kNone) return;
+    experts.gate = experts.up = kNone;
+    second.add(experts, nullptr);
+    launches.push_back(second.finish());
+  }
+  if (experts.down_bias != kNone) launches.push_back(add_expert_biases(loaded, rows, experts));
+}
+
 // How many of the first operations `chain` has taken.
 std::size_t add_to(MatvecChain& chain, std::span<const Operation> operations) {
   if (operations.empty()) return 0;
@@ -49,7 +71,9 @@ std::size_t add_to(MatvecChain& chain, std::span<const Operation> operations) {
   const auto* experts = std::get_if<Experts>(operations.data());
   if (experts == nullptr) return 0;
   const auto* next = operations.size() > 1 ? std::get_if<Project>(&operations[1]) : nullptr;
-  if (next != nullptr && !only_adds_to(*next, experts->output)) next = nullptr;
+  if (next != nullptr && (!only_adds_to(*next, experts->output) || ends_chain(operations[0]))) {
+    next = nullptr;
+  }
   if (!chain.add(*experts, next)) return 0;
   return next != nullptr ? 2 : 1;
 }
@@ -94,14 +118,20 @@ LoweredProducts lower_decode(const LoadedProgram& loaded, Bucket bucket,
     const std::uint32_t together = takes_rows_together(loaded) ? rows : 1;
     // One row's launches do not wait to read the step, unless it may have been dismissed.
     const bool is_certain = rows == 1 && bucket.phase == Phase::kModel;
-    MatvecChain chain(
+    const MatvecChain empty(
         loaded, {.row_count = is_certain ? nullptr : row_count_of(loaded), .most_rows = together},
         rows / together);
+    MatvecChain chain = empty;
     std::size_t count = 0;
-    for (std::size_t taken = 1; taken > 0 && count < most; count += taken) {
+    const Experts* unfinished = nullptr;
+    for (std::size_t taken = 1; taken > 0 && count < most && unfinished == nullptr;
+         count += taken) {
       taken = add_to(chain, operations.subspan(count));
+      if (taken > 0) unfinished = ends_chain(operations[count]);
     }
-    return {{chain.finish()}, count};
+    LoweredProducts lowered{{chain.finish()}, count};
+    if (unfinished != nullptr) finish_experts(loaded, rows, *unfinished, empty, lowered.launches);
+    return lowered;
   }
   const auto& project = std::get<Project>(operations[0]);
   LoweredProducts lowered{.operation_count = 1};

@@ -1,5 +1,6 @@
 #include "kernels/cuda/lower_prefill.h"
 
+#include "kernels/cuda/lower_rows.h"
 #include "kernels/cuda/products.h"
 #include "kernels/ops/k80_times.h"
 #include "kernels/ops/rounding.h"
@@ -95,16 +96,34 @@ std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t row
   for (const Product& each : first_products_of(loaded, experts)) {
     launches.push_back(expert_product(each, route, input, choice.used));
   }
+  if (activates_apart(experts)) launches.push_back(activate_experts(loaded, rows, experts));
   if (experts.down == kNone) return launches;
   auto* outputs = loaded.scratch<float>(kExpertOutputs);
   launches.push_back(expert_product(product(loaded, experts.down, outputs, Epilogue::kStore), route,
                                     hidden_rows_of(loaded, experts), 1));
-  launches.push_back(
-      {{"experts", "sum_experts"},
-       {divide_up(width, kBlockThreads), rows},
-       kBlockThreads,
-       SumExpertsArgs{route.step, choice, outputs, loaded.buffer(experts.output), width}});
+  launches.push_back({{"experts", "sum_experts"},
+                      {divide_up(width, kBlockThreads), rows},
+                      kBlockThreads,
+                      SumExpertsArgs{route.step, choice, outputs, loaded.buffer(experts.output),
+                                     width, experts.combine == Combine::kAdd}});
+  if (experts.down_bias != kNone) launches.push_back(add_expert_biases(loaded, rows, experts));
   return launches;
+}
+
+std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t rows,
+                                  const ProjectHeads& project) {
+  const Product heads =
+      product(loaded, project.weight, loaded.buffer(project.output), Epilogue::kStore);
+  const RouteArgs route{loaded.scratch<StepState>(kStep),
+                        {.experts = heads.matrix.experts},
+                        loaded.scratch<std::uint32_t>(kSortedChoices),
+                        loaded.scratch<ExpertBatch>(kExpertBatches),
+                        heads.matrix.experts * divide_up(rows, kExpertBatchRows)};
+  return {{{"experts", "group_by_head"},
+           {divide_up(route.batch_count, kBlockThreads)},
+           kBlockThreads,
+           route},
+          expert_product(heads, route, loaded.buffer(project.input), 1)};
 }
 
 }  // namespace diemux::kernels::cuda

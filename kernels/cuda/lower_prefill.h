@@ -12,5 +12,8 @@ std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t row
                                   const Project& project);
 std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t rows,
                                   const Experts& experts);
+// Generated rows take these launches too.
+std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t rows,
+                                  const ProjectHeads& project);
 
 }  // namespace diemux::kernels::cuda

@@ -156,8 +156,9 @@ bool MatvecChain::add(const Experts& experts, const Project* shared_down) {
     add_link({each}, {residual, loaded_.vector(experts.norm), experts.epsilon},
              PartRole::kEachExpert);
   }
-  if (experts.down == kNone) return true;
-  add_link({product(loaded_, experts.down, loaded_.buffer(experts.output), Epilogue::kAdd)},
+  if (experts.down == kNone || activates_apart(experts)) return true;
+  add_link({product(loaded_, experts.down, loaded_.buffer(experts.output),
+                    static_cast<Epilogue>(experts.combine))},
            {hidden_rows_of(loaded_, experts)}, PartRole::kSumsExperts);
   args_.parts[part_count_ - 1].addend = addend;
   return true;

@@ -16,6 +16,7 @@ class MatvecChain {
   // These two add nothing, and give false, if the launch has no room. Nor does it take a slice.
   bool add(const Project& project);
   // `shared_down` is the next operation, if it only adds a product to the experts' output.
+  // Of experts that are activated apart, it takes only what comes before that.
   bool add(const Experts& experts, const Project* shared_down);
   // A link of products that need nothing of each other.
   void add_link(const Products& products, const ProductInput& input,

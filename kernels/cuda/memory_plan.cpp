@@ -1,18 +1,21 @@
 #include "kernels/cuda/memory_plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 
 #include "kernels/cuda/cuda_die.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/packing.h"
+#include "kernels/ops/k80_times.h"
 #include "kernels/ops/ring.h"
 #include "kernels/ops/rounding.h"
 
 namespace diemux::kernels::cuda {
 namespace {
 
-static_assert(kPackedRows == kTileRows && kAttentionMaxHeadSize == kMaxHeadSize &&
+static_assert(kPackedRows == kTileRows && kAttentionMaxHeadSize == k80::kMaxPlainHeadSize &&
+              kGeneralMaxKeySize == kMaxHeadSize + kMaxHeadTail &&
               kRouteMaxExperts == kMaxExperts && kRouteMaxUsed == kMaxExpertsUsed &&
               kConvHistory == kConvTaps);
 
@@ -30,8 +33,6 @@ class ScratchNeeds {
     sizes_.scratch[piece] = std::max(sizes_.scratch[piece], count * bytes_each);
   }
 
-  void operator()(const Embed& /*embed*/) {}
-
   void operator()(const Project& project) {
     if (project.norm != kNone) need(kNormed, rows_ * program_.buffer_widths[project.input]);
     for (const Projection& each : std::span(project.projections).first(project.count)) {
@@ -44,7 +45,8 @@ class ScratchNeeds {
 
   void operator()(const Attention& attention) {
     const std::uint64_t decode_heads = std::uint64_t{kMaxSpans} * attention.heads;
-    need(kWork, rows_ * attention.heads * attention.head_size);
+    need(k80::is_plain(attention) ? kWork : kNormed,
+         rows_ * attention.heads * attention.key_size());
     need(kWork,
          decode_heads * most_splits(block_heads(attention)) * partial_floats(attention.head_size));
     need(kArrivals, decode_heads);
@@ -55,9 +57,12 @@ class ScratchNeeds {
     need(kArrivals, std::uint64_t{kMaxSpans} * net.key_heads);
   }
 
-  void operator()(const Join& /*join*/) {}
-
-  void operator()(const Exchange& /*exchange*/) {}
+  void operator()(const ProjectHeads& project) {
+    const std::uint64_t batches =
+        program_.tensors[project.weight].experts * divide_up(rows_, kExpertBatchRows);
+    need(kSortedChoices, batches * kExpertBatchRows);
+    need(kExpertBatches, batches, sizeof(ExpertBatch));
+  }
 
   void operator()(const Experts& experts) {
     const std::vector<std::uint32_t>& widths = program_.buffer_widths;
@@ -65,6 +70,9 @@ class ScratchNeeds {
     if (experts.gate != kNone) need(kNormed, rows_ * widths[kResidual]);
     if (experts.hidden == kNone) need(kWork, choices * program_.tensors[experts.gate].rows);
     if (experts.down != kNone) need(kExpertOutputs, choices * widths[experts.output]);
+    if (experts.gate != kNone && !k80::has_plain_activation(experts)) {
+      need(kExpertOutputs, choices * program_.tensors[experts.gate].rows);
+    }
     need(kChoices, choices, sizeof(Choice));
     need(kSortedChoices, choices);
     need(kExpertBatches, max_expert_batches(choices, widths[experts.scores]), sizeof(ExpertBatch));
@@ -83,6 +91,9 @@ class ScratchNeeds {
     need(kAdjustedLogits, kMaxSpans * vocabulary);
     need(kCandidates, kMaxSpans * vocabulary, sizeof(Candidate));
   }
+
+  // The others need none.
+  void operator()(const auto& /*operation*/) {}
 
  private:
   const Program& program_;
@@ -113,19 +124,32 @@ std::uint64_t branch_floats(std::uint32_t rows, const Tensor& matrix) {
 }
 
 std::uint32_t kv_plane_bytes(const Attention& attention, KvType type) {
-  const std::uint32_t values = kPageTokens * attention.head_size;
+  const std::uint32_t values = kPageTokens * attention.key_size();
   if (type == KvType::kQ8_0) return values / 32 * 34;
   return values * (type == KvType::kF16 ? 2 : 4);
 }
 
+std::uint32_t kernel_head_size(std::uint32_t size) {
+  return std::min(std::bit_ceil(std::max(size, 64U)), kGeneralMaxKeySize);
+}
+
 std::uint32_t block_heads(const Attention& attention) {
+  if (!k80::is_plain(attention)) return kernel_head_size(attention.key_size()) == 64 ? 8 : 4;
   const std::uint32_t group = attention.heads / attention.kv_heads;
   return group == 1 ? 1 : group <= 4 ? 4 : 8;
 }
 
-std::uint32_t pool_entry_bytes(const Operation& operation, KvType type) {
-  if (const auto* attention = std::get_if<Attention>(&operation)) {
-    return 2 * attention->kv_heads * kv_plane_bytes(*attention, type);
+bool keeps_pages(const Operation& operation) {
+  const auto* attention = std::get_if<Attention>(&operation);
+  return attention != nullptr && attention->window == 0;
+}
+
+std::uint32_t pool_entry_bytes(const Operation& operation, const Capacity& capacity) {
+  if (const auto* attention = std::get_if<Attention>(&operation);
+      attention && attention->stores()) {
+    const std::uint32_t planes = attention->kept_values() / attention->key_size();
+    return planes * kv_plane_bytes(*attention, capacity.kv_type) *
+           (attention->window > 0 ? window_pages(*attention, capacity) : 1);
   }
   if (const auto* net = std::get_if<DeltaNet>(&operation)) {
     return 4 * (net->value_heads * net->head_size * net->head_size + kConvHistory * channels(*net));
@@ -169,9 +193,8 @@ Pieces piece_sizes(const Program& program) {
     sizes.buffers.push_back(sizeof(float) * width * capacity.step_rows);
   }
   for (const Operation& operation : all_operations(program)) {
-    const std::uint64_t entries =
-        std::holds_alternative<Attention>(operation) ? capacity.kv_pages : capacity.states;
-    sizes.pools.push_back(entries * pool_entry_bytes(operation, capacity.kv_type));
+    const std::uint64_t entries = keeps_pages(operation) ? capacity.kv_pages : capacity.states;
+    sizes.pools.push_back(entries * pool_entry_bytes(operation, capacity));
   }
   for (const Operation& operation : program.operations) std::visit(needs, operation);
   if (program.has_drafter()) {
@@ -195,8 +218,7 @@ Footprint footprint(const Program& program) {
   for (const std::uint64_t bytes : sizes.tensors) total.weight_bytes += padded(bytes);
   const std::vector<Operation> operations = all_operations(program);
   for (std::size_t i = 0; i < sizes.pools.size(); ++i) {
-    const bool is_kv = std::holds_alternative<Attention>(operations[i]);
-    (is_kv ? total.kv_bytes : total.state_bytes) += padded(sizes.pools[i]);
+    (keeps_pages(operations[i]) ? total.kv_bytes : total.state_bytes) += padded(sizes.pools[i]);
   }
   for (const std::uint64_t bytes : sizes.buffers) total.scratch_bytes += padded(bytes);
   for (const std::uint64_t bytes : sizes.scratch) total.scratch_bytes += padded(bytes);

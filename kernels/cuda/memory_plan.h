@@ -19,14 +19,14 @@ enum Scratch : std::size_t {
   kPoolTable,
   kArrivals,
   kProgress,
-  kNormed,  // Or a branch of a product's sums.
+  kNormed,  // Or a branch of a product's sums, or general attention's queries.
   // An upload, attention's scratch, convolved rows, the experts' hidden rows, branches, or a rank's
   // logits.
   kWork,
   kChoices,
   kSortedChoices,
   kExpertBatches,
-  kExpertOutputs,
+  kExpertOutputs,  // Or their `up` rows, before an activation that has its own kernel.
   kLogits,
   kAdjustedLogits,
   kCandidates,
@@ -70,10 +70,13 @@ std::uint64_t matrix_bytes(const Tensor& matrix);
 std::uint64_t branch_floats(std::uint32_t rows, const Tensor& matrix);
 
 std::uint32_t kv_plane_bytes(const Attention& attention, KvType type);
+// The largest key, or value, of the kernel that takes one of `size`.
+std::uint32_t kernel_head_size(std::uint32_t size);
 // The query heads that a block takes for a generated row.
 std::uint32_t block_heads(const Attention& attention);
-// One KV page, or one recurrent state. Zero for an operation that keeps neither.
-std::uint32_t pool_entry_bytes(const Operation& operation, KvType type);
+// One KV page, or one state. Zero for an operation that keeps neither.
+std::uint32_t pool_entry_bytes(const Operation& operation, const Capacity& capacity);
+bool keeps_pages(const Operation& operation);
 std::uint32_t max_expert_batches(std::uint32_t choices, std::uint32_t experts);
 
 }  // namespace diemux::kernels::cuda

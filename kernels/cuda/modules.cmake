@@ -5,8 +5,10 @@ file(READ ${CMAKE_CURRENT_LIST_DIR}/formats.h formats_text)
 string(REGEX MATCHALL " X\\([A-Z0-9_]+\\)" weight_modules "${formats_text}")
 list(TRANSFORM weight_modules REPLACE " X\\((.*)\\)" "weights:\\1")
 
-set(DIEMUX_CUDA_MODULES step exchange drafter probe experts sample matvec mixture ${weight_modules}
-    attention:F16 attention:F32 attention:Q8_0 delta_net:32 delta_net:64 delta_net:128)
+set(DIEMUX_CUDA_MODULES step exchange drafter probe experts rows sample matvec mixture
+    ${weight_modules} attention:F16 attention:F32 attention:Q8_0
+    general_attention:F16 general_attention:F32 general_attention:Q8_0
+    delta_net:32 delta_net:64 delta_net:128)
 
 # Sets module_name, module_source and module_variant for one entry of that list.
 macro(diemux_parse_module entry)

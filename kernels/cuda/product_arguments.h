@@ -7,6 +7,7 @@
 #include "kernels/cuda/arguments.h"
 #include "kernels/cuda/packing.h"
 #include "kernels/ops/order.h"
+#include "kernels/ops/row_functions.h"
 
 namespace diemux::kernels::cuda {
 
@@ -29,6 +30,18 @@ struct ChoiceArgs {
   Choice* choices;
   std::uint32_t experts;
   std::uint32_t used;
+  std::uint32_t is_routed;  // The scores are the weights.
+};
+
+struct WeighExpertsArgs {
+  const StepState* step;
+  float* scores;
+  const float* bias;
+  const float* scales;
+  Gating gating;
+  std::uint32_t experts;
+  std::uint32_t used;
+  float factor;
 };
 
 // In shared memory.
@@ -60,6 +73,27 @@ struct SumExpertsArgs {
   ChoiceArgs choice;
   const float* outputs;
   float* residual;
+  std::uint32_t width;
+  std::uint32_t adds;
+};
+
+// `gate` and `up` have a row for each choice.
+struct ActivateExpertsArgs {
+  const StepState* step;
+  ChoiceArgs choice;
+  float* gate;
+  const float* up;
+  const float* gate_bias;
+  const float* up_bias;
+  Activation activation;
+  std::uint32_t width;
+};
+
+struct ExpertBiasArgs {
+  const StepState* step;
+  ChoiceArgs choice;
+  const float* bias;
+  float* output;
   std::uint32_t width;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/ops/k80_times.h"
+
 namespace diemux::kernels::cuda {
 
 static_assert(static_cast<int>(Combine::kAdd) == static_cast<int>(Epilogue::kAdd) &&
@@ -34,16 +36,24 @@ float* hidden_rows_of(const LoadedProgram& loaded, const Experts& experts) {
   return experts.hidden != kNone ? loaded.buffer(experts.hidden) : loaded.scratch<float>(kWork);
 }
 
+bool activates_apart(const Experts& experts) {
+  return experts.gate != kNone && !k80::has_plain_activation(experts);
+}
+
 Products first_products_of(const LoadedProgram& loaded, const Experts& experts) {
   if (experts.gate == kNone) return {};
   float* hidden = hidden_rows_of(loaded, experts);
+  if (activates_apart(experts)) {
+    return {product(loaded, experts.gate, hidden, Epilogue::kStore),
+            product(loaded, experts.up, loaded.scratch<float>(kExpertOutputs), Epilogue::kStore)};
+  }
   return join_gated({product(loaded, experts.gate, hidden, Epilogue::kStore),
                      product(loaded, experts.up, hidden, Epilogue::kGate)});
 }
 
 ChoiceArgs choice_of(const LoadedProgram& loaded, const Experts& experts) {
   return {loaded.buffer(experts.scores), loaded.scratch<Choice>(kChoices),
-          loaded.program.buffer_widths[experts.scores], experts.used};
+          loaded.program.buffer_widths[experts.scores], experts.used, experts.is_routed};
 }
 
 bool is_slice(const Project& project) {

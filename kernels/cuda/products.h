@@ -30,8 +30,9 @@ using Products = std::vector<Product>;
 Product product(const LoadedProgram& loaded, TensorId weight, float* output, Epilogue epilogue);
 Products products_of(const LoadedProgram& loaded, const Project& project);
 ProductInput input_of(const LoadedProgram& loaded, const Project& project);
-// Gate and up, into the experts' hidden rows.
+// Gate and up, into the experts' hidden rows, unless they are to be activated apart.
 Products first_products_of(const LoadedProgram& loaded, const Experts& experts);
+bool activates_apart(const Experts& experts);
 ChoiceArgs choice_of(const LoadedProgram& loaded, const Experts& experts);
 // Where the experts' hidden rows lie, one for each choice.
 float* hidden_rows_of(const LoadedProgram& loaded, const Experts& experts);

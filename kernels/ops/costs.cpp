@@ -48,12 +48,21 @@ struct WorkOf {
 
   Work operator()(const Attention& attention) const {
     const double bytes_per_position =
-        2.0 * attention.kv_heads * attention.head_size * kv_value_bytes(program.capacity.kv_type);
+        attention.kept_values() * kv_value_bytes(program.capacity.kv_type);
+    const double window = attention.window > 0 ? attention.window : HUGE_VAL;
+    const auto pairs_before = [&](double end) {
+      const double growing = std::min(end, window);
+      return attention.sees_whole_span != 0
+                 ? end * end
+                 : growing * (growing + 1) / 2 + (end - growing) * growing;
+    };
     Work work;
     for (const Span& span : spans) {
-      const double pairs = span.row_count * (span.position + (span.row_count + 1) / 2.0);
-      work.state_bytes += bytes_per_position * (span.position + span.row_count);
-      work.flops += 4 * pairs * attention.heads * attention.head_size;
+      const double pairs =
+          pairs_before(span.position + span.row_count) - pairs_before(span.position);
+      work.state_bytes +=
+          bytes_per_position * (std::min<double>(span.position, window - 1) + span.row_count);
+      work.flops += 2 * pairs * attention.heads * (attention.key_size() + attention.head_size);
     }
     return work;
   }
@@ -74,8 +83,13 @@ struct WorkOf {
     return work;
   }
 
-  Work operator()(const Join& /*join*/) const { return {}; }
-  Work operator()(const Exchange& /*exchange*/) const { return {}; }
+  Work operator()(const ProjectHeads& project) const {
+    const double heads = program.tensors[project.weight].experts;
+    return multiply(project.weight, rows * heads, heads);
+  }
+
+  // The others read no matrix.
+  Work operator()(const auto& /*operation*/) const { return {}; }
 
   Work operator()(const Predict& predict) const {
     return multiply(predict.weight, total(spans, &Span::output_count));
@@ -181,7 +195,7 @@ Work operation_work(const Program& program, const Operation& operation,
 
 std::uint64_t hand_off_bytes(const Program& program, std::span<const Span> spans) {
   const std::uint64_t crossings =
-      (program.stage > 0) + (program.stage + 1 < program.stage_count && program.rank.is_last());
+      (program.stage > 0) + (!program.predicts() && program.rank.is_last());
   const auto rows = static_cast<std::uint64_t>(total(spans, &Span::row_count));
   return crossings * rows * program.buffer_widths[kResidual] * sizeof(float);
 }

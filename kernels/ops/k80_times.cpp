@@ -18,6 +18,7 @@ constexpr double kMixtureRowS = 20e-6;  // For each of several rows, in their ex
 constexpr double kCombineS = 25e-6;     // Of attention's splits, where heads share their keys.
 constexpr double kSumS = 7e-6;          // Of a sum over ranks, beyond a gathering.
 constexpr double kNewChainS = 8e-6;     // For the product after an exchange.
+constexpr double kUnitTripS = 2e-6;     // Of a warp that multiplies 32 columns with few others.
 constexpr double kSampleSPerToken = 0.17e-9;
 
 // The loop that multiplies weights without expanding them, in instructions for each weight.
@@ -109,7 +110,7 @@ class SecondsOf {
     if (is_decode_) {
       // Each row of a run reads the keys and values for itself.
       const double bytes = work_.bytes() * row_tokens_ / span_tokens_;
-      return kKernelS * (has_runs_ ? 2 : 1) +
+      return kKernelS * (has_runs_ || !is_plain(attention) ? 2 : 1) +
              (attention.heads > attention.kv_heads ? kCombineS : 0) +
              std::max(read_seconds(bytes), work_.flops / kDecodeAttentionFlopsPerS);
     }
@@ -124,6 +125,19 @@ class SecondsOf {
   }
 
   double operator()(const Join& /*join*/) const { return passes_over_rows(4); }
+  double operator()(const Rescale& /*rescale*/) const { return passes_over_rows(3); }
+  double operator()(const AddPlace& /*place*/) const { return passes_over_rows(3); }
+  double operator()(const Route& /*route*/) const { return kKernelS; }
+  double operator()(const Activate& activate) const {
+    return passes_over(3.0 * program_.buffer_widths[activate.gate]);
+  }
+
+  double operator()(const ProjectHeads& project) const {
+    const Tensor& stack = program_.tensors[project.weight];
+    const double batches = 1.0 * stack.experts * divide_up(rows_, kExpertBatchRows);
+    return 2 * kKernelS + std::max({batches * loop_seconds(stack, kExpertBatchRows),
+                                    read_seconds(work_.bytes()), kUnitTripS * stack.columns / 32});
+  }
 
   // Without its traffic.
   double operator()(const Exchange& exchange) const {
@@ -144,6 +158,11 @@ class SecondsOf {
                             : batches * loop_seconds(matrix, kExpertBatchRows);
     }
     seconds = std::max(seconds, read_seconds(work_.bytes()));
+    if (experts.gate != kNone && !has_plain_activation(experts)) {
+      seconds += passes_over(3.0 * experts.used * program_.tensors[experts.gate].rows);
+      if (is_decode_ && experts.down != kNone) seconds += kChoiceS + kNewChainS;
+    }
+    if (experts.down_bias != kNone) seconds += passes_over_rows(2);
     if (is_decode_) return seconds + kChoiceS + (rows_ == 1 ? kLinkS : kMixtureRowS * rows_);
     return seconds + 5 * kKernelS + passes_over_rows(4 + experts.used);
   }
@@ -153,7 +172,7 @@ class SecondsOf {
     const Tensor& matrix = program_.tensors[predict.weight];
     return (is_decode_ ? decode_product(matrix, rows_) : outputs_ * decode_product(matrix, 1)) +
            (program_.rank.count > 1 ? 4 + predict.tells_all_ranks : 2) * kKernelS +
-           kSampleSPerToken * vocabulary_of(program_, predict);
+           (predict.cap > 0 ? kKernelS : 0) + kSampleSPerToken * vocabulary_of(program_, predict);
   }
 
  private:
@@ -178,8 +197,10 @@ class SecondsOf {
 
   // A kernel that reads or writes this many floats for each one of the residual.
   double passes_over_rows(double passes) const {
-    return kKernelS +
-           read_seconds(passes * rows_ * program_.buffer_widths[kResidual] * sizeof(float));
+    return passes_over(passes * program_.buffer_widths[kResidual]);
+  }
+  double passes_over(double floats_of_row) const {
+    return kKernelS + read_seconds(floats_of_row * rows_ * sizeof(float));
   }
 
   const Program& program_;
@@ -193,6 +214,17 @@ class SecondsOf {
 };
 
 }  // namespace
+
+bool is_plain(const Attention& attention) {
+  return attention.head_size <= kMaxPlainHeadSize && attention.value != kNone &&
+         attention.window == 0 && attention.sees_whole_span == 0 && attention.sinks == kNone &&
+         attention.normalises_values == 0 && attention.temperature == 0;
+}
+
+bool has_plain_activation(const Experts& experts) {
+  return experts.activation == Activation::kSilu && experts.gate_bias == kNone &&
+         experts.up_bias == kNone;
+}
 
 PromptTile fastest_tile(std::uint32_t rows, std::uint32_t row_blocks,
                         std::uint32_t multiprocessors) {

@@ -50,4 +50,9 @@ double dismissed_seconds(const Program& program);
 double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Span> spans,
                         std::uint32_t passes, const Links& links = {});
 
+// A GPU does each of these in one kernel for generated rows. Anything more takes further ones.
+inline constexpr std::uint32_t kMaxPlainHeadSize = 256;
+bool is_plain(const Attention& attention);
+bool has_plain_activation(const Experts& experts);
+
 }  // namespace diemux::kernels::k80

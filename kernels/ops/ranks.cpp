@@ -38,6 +38,13 @@ bool only_writes(const Project& project, BufferId buffer) {
                              [&](const Projection& each) { return each.output == buffer; });
 }
 
+// Whether its outputs are the activation's inputs, all of them and nothing else.
+bool only_feeds(const Project& project, const Activate& activate) {
+  return project.count == (activate.up == kNone ? 1 : 2) &&
+         project.projections[0].output == activate.gate &&
+         project.projections[1].output == activate.up;
+}
+
 // The rank's tensors and buffers. Each exists once, however often it is asked for.
 class Holdings {
  public:
@@ -123,10 +130,19 @@ class Cutter {
     if (project.input == kResidual) need_whole_residual();
     const BufferId output = project.projections[0].output;
     const auto* following = next<Project>();
-    if (const auto* attention = next<Attention>()) {
+    const auto* activate = next<Activate>();
+    const auto* rescale = next<Rescale>();
+    if (const auto* attention = next<Attention>();
+        attention != nullptr && !attention->is_latent()) {
       cut_attention(project, *attention);
     } else if (const auto* net = next<DeltaNet>()) {
       cut_delta_net(project, *net);
+    } else if (activate != nullptr && only_feeds(project, *activate)) {
+      cut_activation(project, *activate);
+    } else if (rescale != nullptr && rescale->input == output && output != kResidual &&
+               only_writes(project, output) && project.projections[0].combine == Combine::kStore &&
+               !(follows_mixer() && division_.copies_outputs)) {
+      cut_and_gather(project);
     } else if (only_writes(project, kResidual) && !(follows_mixer() && division_.copies_outputs)) {
       cut_into_residual(project);
     } else if (output != kResidual && only_writes(project, output) && following != nullptr &&
@@ -137,7 +153,12 @@ class Cutter {
     }
   }
 
-  [[noreturn]] void operator()(const Attention& /*attention*/) const { refuse(); }
+  void operator()(Attention op) {
+    if (!op.is_latent()) refuse();
+    copy_all({&op.query, &op.key, &op.output, &op.query_tail, &op.key_tail},
+             {&op.query_norm, &op.key_norm, &op.frequencies, &op.sinks});
+    emit(op);
+  }
   [[noreturn]] void operator()(const DeltaNet& /*net*/) const { refuse(); }
   [[noreturn]] void operator()(const Exchange& /*exchange*/) const { refuse(); }
 
@@ -148,7 +169,8 @@ class Cutter {
     const Runs rows = own(shares);
     shares.repeats = experts.used;
     // The whole program has no buffer for the hidden rows, so they go by the scores' id.
-    const Experts neither{.scores = whole(experts.scores), .used = experts.used};
+    const Experts neither{
+        .scores = whole(experts.scores), .used = experts.used, .is_routed = experts.is_routed};
     const BufferId all_hidden = held_.buffer(experts.scores, kAllHidden, experts.used * hidden);
     if (has(shares)) {
       Experts first = neither;
@@ -157,33 +179,73 @@ class Cutter {
       first.gate = held_.rows(experts.gate, rows);
       first.up = held_.rows(experts.up, rows);
       first.hidden = part(experts.scores, shares);
+      first.activation = experts.activation;
+      first.gate_bias = experts_biases(experts.gate_bias, shares);
+      first.up_bias = experts_biases(experts.up_bias, shares);
       emit(first);
     }
     emit(Exchange{ExchangeKind::kGather, shares, part(experts.scores, shares), all_hidden});
-    need_own_residual();
-    residual_ = Residual::kOwnShare;
-    if (!has(residual_shares())) return;
-    Experts second = neither;
-    second.down = held_.rows(experts.down, own(residual_shares()));
-    second.hidden = all_hidden;
-    second.output = part(kResidual, residual_shares());
-    emit(second);
+    if (experts.output == kResidual) {
+      need_own_residual();
+      residual_ = Residual::kOwnShare;
+    } else if (experts.combine != Combine::kStore) {
+      refuse();
+    }
+    if (has(residual_shares())) {
+      Experts second = neither;
+      second.down = held_.rows(experts.down, own(residual_shares()));
+      second.down_bias = experts_biases(experts.down_bias, residual_shares());
+      second.hidden = all_hidden;
+      second.output = part(experts.output, residual_shares());
+      second.combine = experts.combine;
+      emit(second);
+    }
+    if (experts.output != kResidual) gather(experts.output, residual_shares());
   }
 
   void operator()(const Predict& predict) {
     need_whole_residual();
     const Shares shares = share_out(held_.source(predict.weight).rows, 1);
-    emit(Predict{held_.copy(predict.norm), predict.epsilon, held_.rows(predict.weight, own(shares)),
-                 shares});
+    emit(Predict{.norm = held_.copy(predict.norm),
+                 .epsilon = predict.epsilon,
+                 .weight = held_.rows(predict.weight, own(shares)),
+                 .shares = shares,
+                 .cap = predict.cap});
   }
 
   void operator()(Join join) {
-    for (BufferId* buffer : {&join.embedding, &join.trunk, &join.output}) *buffer = whole(*buffer);
-    for (TensorId* norm :
-         {&join.embedding_norm, &join.hidden_norm, &join.trunk_norm, &join.own_norm}) {
-      *norm = held_.copy(*norm);
-    }
+    copy_all({&join.embedding, &join.trunk, &join.output},
+             {&join.embedding_norm, &join.hidden_norm, &join.trunk_norm, &join.own_norm});
     emit(join);
+  }
+
+  void operator()(Route route) {
+    copy_all({&route.scores}, {&route.bias, &route.scales});
+    emit(route);
+  }
+
+  void operator()(ProjectHeads project) {
+    copy_all({&project.input, &project.output}, {&project.weight});
+    emit(project);
+  }
+
+  void operator()(Rescale op) {
+    if (op.input == kResidual || op.addend == kResidual) need_whole_residual();
+    if (op.output == kResidual) residual_ = Residual::kWhole;
+    copy_all({&op.input, &op.output, &op.addend}, {&op.weight, &op.bias, &op.scale});
+    emit(op);
+  }
+
+  void operator()(Activate activate) {
+    copy_all({&activate.gate, &activate.up}, {});
+    emit(activate);
+  }
+
+  void operator()(AddPlace place) {
+    need_whole_residual();
+    residual_ = Residual::kWhole;
+    copy_all({}, {&place.positions, &place.types});
+    emit(place);
   }
 
   std::vector<Operation> operations;
@@ -261,6 +323,18 @@ class Cutter {
     residual_ = Residual::kBoth;
   }
 
+  void copy_all(std::initializer_list<BufferId*> buffers,
+                std::initializer_list<TensorId*> tensors) {
+    for (BufferId* id : buffers) *id = whole(*id);
+    for (TensorId* id : tensors) *id = held_.copy(*id);
+  }
+
+  TensorId experts_biases(TensorId id, Shares shares) {
+    if (id == kNone) return kNone;
+    shares.repeats = held_.source(id).columns / shares.starts[division_.ranks];
+    return held_.rows(id, own(shares));
+  }
+
   Project with_whole_input(Project project) {
     project.input = whole(project.input);
     project.norm = held_.copy(project.norm);
@@ -302,6 +376,27 @@ class Cutter {
     residual_ = Residual::kOwnShare;
   }
 
+  void cut_and_gather(const Project& project) {
+    const BufferId output = project.projections[0].output;
+    const Shares shares = share_out(width(output) / kTileRows, kTileRows);
+    if (width(output) % kTileRows != 0) return copy(project);
+    if (has(shares)) cut_rows(project, {{output, own(shares)}});
+    gather(output, shares);
+  }
+
+  void cut_activation(const Project& project, Activate op) {
+    const BufferId hidden = op.gate;
+    const Shares shares = share_out(width(hidden) / kTileRows, kTileRows);
+    if (has(shares)) cut_rows(project, {{op.gate, own(shares)}, {op.up, own(shares)}});
+    ++at_;
+    if (has(shares)) {
+      op.gate = part(op.gate, shares);
+      op.up = part(op.up, shares);
+      emit(op);
+    }
+    gather(hidden, shares);
+  }
+
   void cut_attention(const Project& project, Attention op) {
     const Shares heads = share_out(op.kv_heads, 1);
     const std::uint32_t group = op.heads / op.kv_heads;
@@ -314,6 +409,7 @@ class Cutter {
       cut_rows(project, inputs);
       for (BufferId* id : {&op.query, &op.key, &op.value}) *id = part(*id, inputs.at(*id));
       for (TensorId* id : {&op.query_norm, &op.key_norm, &op.frequencies}) *id = held_.copy(*id);
+      op.sinks = held_.rows(op.sinks, times(own(heads), group));
       op.output = part(output, shares);
       op.kv_heads = total(own(heads));
       op.heads = op.kv_heads * group;
@@ -323,16 +419,21 @@ class Cutter {
     gather(output, shares, true);
   }
 
-  // Value head j pairs with key head j % key_heads, so a rank has several runs of them.
+  // Unless a key head's value heads are neighbours, a rank has several runs of them.
   void cut_delta_net(const Project& project, DeltaNet op) {
-    Shares heads = share_out(op.key_heads, 1);
-    heads.repeats = op.value_heads / op.key_heads;
+    const Shares key_heads = share_out(op.key_heads, 1);
+    const std::uint32_t group = op.value_heads / op.key_heads;
+    Shares heads = times(key_heads, op.has_adjacent_values != 0 ? group : 1);
+    heads.repeats = op.has_adjacent_values != 0 ? 1 : group;
     const Shares shares = times(heads, op.head_size);
     const BufferId output = op.output;
     if (has(heads)) {
-      Shares with_queries_and_keys = shares;
-      with_queries_and_keys.repeats += 2;
-      const Runs channels = own(with_queries_and_keys);
+      Shares queries_and_keys = times(key_heads, op.head_size);
+      queries_and_keys.repeats = 2;
+      Runs channels = own(queries_and_keys);
+      for (const Run& run : own(shares)) {
+        channels.push_back({2 * op.key_heads * op.head_size + run.first, run.count});
+      }
       const Outputs inputs{{op.qkv, channels},
                            {op.gate, own(shares)},
                            {op.alpha, own(heads)},
@@ -344,7 +445,7 @@ class Cutter {
       op.decay = held_.rows(op.decay, own(heads));
       op.alpha_bias = held_.rows(op.alpha_bias, own(heads));
       op.norm = held_.copy(op.norm);
-      op.key_heads = own(heads)[0].count;
+      op.key_heads = total(own(key_heads));
       op.value_heads = total(own(heads));
     }
     ++at_;

@@ -6,7 +6,8 @@
 //   dense FFN              by the slices of order.h, and then summed; a narrow one by rows
 //   experts                each by rows, in two halves with a gathering after each
 //   embedding, head        by columns; by vocabulary, and the last rank draws the token
-//   norms, routers         copied
+//   what feeds a Rescale   by rows, and then gathered
+//   norms, routers         copied, and so is latent attention, which has one KV head
 //
 // Shares are as even as they can be, and the last rank's is never smaller than another's. With
 // fewer heads than ranks, some have none.
@@ -51,8 +52,8 @@ struct RankProgram {
   std::vector<std::size_t> origins;  // For each operation, the one that it stems from or follows.
 };
 
-// For 2, 4 or 8 ranks. Throws std::invalid_argument if attention or a delta net does not directly
-// follow the projections that feed it.
+// For 2, 4 or 8 ranks. Throws std::invalid_argument if other attention or a delta net does not
+// directly follow the projections that feed it.
 RankProgram rank_of(const Program& whole, const Division& division, std::uint32_t rank);
 
 // Whole rows of the source tensor, counted through its experts; or else a part of one row.

@@ -46,7 +46,7 @@ void check_speculation(const SpanInput& span, RowKind kind, const Capacity& capa
   require(kind == RowKind::kDecode, "guesses among a prompt's rows");
   require(span.draft_passes == 0 || (span.follows && span.output_count > 0),
           "drafts with no prediction to go on from");
-  if (capacity.states == 0) return;
+  if (capacity.states == 0 || capacity.has_only_windows != 0) return;
   require(span.journal < capacity.states && span.journal != span.state, "an unknown journal");
   const std::size_t rows = span.replayed + span.tokens.size();
   require(span.replayed <= span.position && span.unsettled <= rows, "a state before the start");
@@ -112,7 +112,8 @@ RingLayout ring_layout(const RingShape& shape) {
   };
   const std::uint32_t predictions = capacity.step_outputs + kMaxDrafts;
   layout.marks = place(kMaxStages, sizeof(StageMark));
-  layout.residual = place(shape.stage_count > 1 ? capacity.step_rows : 0, 4ULL * shape.width);
+  const bool hands_on = shape.stage_count > 1 || capacity.returns_rows != 0;
+  layout.residual = place(hands_on ? capacity.step_rows : 0, 4ULL * shape.width);
   layout.predictions = place(predictions, sizeof(Prediction));
   layout.adjustments = place(kMaxSpans, kMaxAdjustments * sizeof(Adjustment));
   layout.masks = place(kMaxSpans, 4ULL * layout.mask_words);
@@ -281,6 +282,18 @@ std::optional<std::span<const Prediction>> StepReader::predictions(std::uint32_t
   const auto& mark = reinterpret_cast<const StageMark*>(base + layout_.marks)[last_die_];
   if (checksum(hand_off_key(number, last_die_), found.data(), found.size_bytes() / 4) !=
       mark.checksum) {
+    return std::nullopt;
+  }
+  return found;
+}
+
+std::optional<std::span<const float>> StepReader::rows(std::uint32_t number) const {
+  const std::byte* base = mailbox(number);
+  const std::uint64_t count = std::uint64_t{control(number).row_count} * layout_.width;
+  if (count > (layout_.predictions - layout_.residual) / sizeof(float)) return std::nullopt;
+  const std::span found(reinterpret_cast<const float*>(base + layout_.residual), count);
+  const auto& mark = reinterpret_cast<const StageMark*>(base + layout_.marks)[last_die_];
+  if (checksum(hand_off_key(number, last_die_), found.data(), count) != mark.checksum) {
     return std::nullopt;
   }
   return found;

@@ -118,6 +118,8 @@ class StepReader {
   // Of a step that the last stage has finished: the model's, then the drafter's, pass by pass.
   // Nothing if they fail their checksum.
   std::optional<std::span<const Prediction>> predictions(std::uint32_t number) const;
+  // In their place, if the model returns its rows.
+  std::optional<std::span<const float>> rows(std::uint32_t number) const;
   std::span<const float> logits(std::uint32_t number, std::uint32_t output) const;
 
  private:

@@ -68,8 +68,8 @@ struct Drafting {
 };
 
 enum class StateAction : std::uint16_t {
-  kCopyPage,   // In every Attention.
-  kCopyState,  // In every DeltaNet. Taking and restoring a snapshot are both copies.
+  kCopyPage,   // In every Attention without a window.
+  kCopyState,  // In every DeltaNet and window. A snapshot is taken and restored so.
 };
 
 // Commands run in order, before the step's rows. A step may hold commands alone.
@@ -132,7 +132,7 @@ struct alignas(64) StageMark {
 struct RingLayout {
   std::uint64_t mailbox_bytes;
   std::uint64_t marks;     // StageMark[kMaxStages], one for each die
-  std::uint64_t residual;  // float[step_rows][width]; no room with one stage
+  std::uint64_t residual;  // float[step_rows][width], if any stage hands it on
   std::uint64_t
       predictions;  // Prediction[step_outputs + kMaxDrafts]: the model's, then the drafter's
   std::uint64_t adjustments;  // Adjustment[kMaxSpans][kMaxAdjustments]

@@ -88,29 +88,55 @@ class Builder {
                                kNone, firsts[1].output});
   }
   void attention(KvType type, const AttentionShape& shape) {
+    attend(attention_inputs(type, shape));
+  }
+  void attend(const Attention& op) {
+    if (op.window > 0 && capacity().states == 0) {
+      capacity().states = kSequences;
+      capacity().has_only_windows = 1;
+    }
+    add(op);
+    expose(op.output);
+  }
+  void keep_keys(KvType type, std::uint32_t long_prompt) {
     capacity().kv_type = type;
-    const std::uint32_t pages = pages_for(shape.long_prompt + kMostGeneratedRows);
+    const std::uint32_t pages = pages_for(long_prompt + kMostGeneratedRows);
     capacity().kv_pages = pages * kSequences;
     capacity().context = pages * kPageTokens;
+  }
+  TensorId frequencies(std::uint32_t rotary_size) {
+    Fill fill;
+    for (std::uint32_t i = 0; i < rotary_size; i += 2) {
+      fill.values.push_back(
+          std::pow(1e4F, -static_cast<float>(i) / static_cast<float>(rotary_size)));
+    }
+    return rotary_size == 0 ? kNone : vector(rotary_size / 2, fill);
+  }
+  // Adds its projections, and leaves the operation to be changed and passed to attend().
+  Attention attention_inputs(KvType type, const AttentionShape& shape) {
+    keep_keys(type, shape.long_prompt);
     const std::uint32_t gated = shape.is_gated_and_normed ? 1 : 0;
     const Projection query = into(shape.heads * shape.head_size * (1 + gated));
     const Projection key = into(shape.kv_heads * shape.head_size);
     const Projection value = into(shape.kv_heads * shape.head_size);
     project_normed({query, key, value});
-    Fill frequencies;
-    for (std::uint32_t i = 0; i < shape.rotary_size; i += 2) {
-      frequencies.values.push_back(
-          std::pow(1e4F, -static_cast<float>(i) / static_cast<float>(shape.rotary_size)));
-    }
     const BufferId output = buffer(shape.heads * shape.head_size);
-    add(Attention{query.output, key.output, value.output, output, shape.heads, shape.kv_heads,
-                  shape.head_size, gated, gated ? norm(shape.head_size) : kNone,
-                  gated ? norm(shape.head_size) : kNone, kEpsilon,
-                  vector(shape.rotary_size / 2, frequencies), shape.rotary_size,
-                  gated ? RopePairs::kHalves : RopePairs::kAdjacent});
-    expose(output);
+    return Attention{query.output,
+                     key.output,
+                     value.output,
+                     output,
+                     shape.heads,
+                     shape.kv_heads,
+                     shape.head_size,
+                     gated,
+                     gated ? norm(shape.head_size) : kNone,
+                     gated ? norm(shape.head_size) : kNone,
+                     kEpsilon,
+                     frequencies(shape.rotary_size),
+                     shape.rotary_size,
+                     gated ? RopePairs::kHalves : RopePairs::kAdjacent};
   }
-  void delta_net(std::uint32_t head_size) {
+  void delta_net(std::uint32_t head_size, bool has_adjacent_values = false) {
     constexpr std::uint32_t kKeyHeads = 2;
     constexpr std::uint32_t kValueHeads = 6;
     const std::uint32_t channels = (2 * kKeyHeads + kValueHeads) * head_size;
@@ -126,7 +152,7 @@ class Builder {
                  head_size, vector(channels * kConvTaps, {0, 0.5F}),
                  vector(kValueHeads, {.values = {-0.01F, -0.1F, -1, -3, -0.3F, -0.002F}}),
                  vector(kValueHeads, {.values = {0, 1, -2, -9, 0.5F, 95}}), norm(head_size),
-                 kEpsilon});
+                 kEpsilon, has_adjacent_values ? 1U : 0U});
     expose(output);
   }
   // The operations from here on, after predict(), are a drafter's. Gives the model's residual.
@@ -136,8 +162,12 @@ class Builder {
     program.buffer_widths[kResidual] = width;
     return program.drafter.residual;
   }
-  Stage predict(QuantType type = QuantType::kF32, std::uint32_t vocabulary = kVocabulary) {
-    add(Predict{norm(width_), kEpsilon, matrix(type, width_, vocabulary)});
+  Stage predict(QuantType type = QuantType::kF32, std::uint32_t vocabulary = kVocabulary,
+                float cap = 0) {
+    add(Predict{.norm = norm(width_),
+                .epsilon = kEpsilon,
+                .weight = matrix(type, width_, vocabulary),
+                .cap = cap});
     Stage finished = stage_;
     if (Program& program = finished.program; program.has_drafter()) {
       std::swap(program.buffer_widths[kResidual], program.buffer_widths[program.drafter.residual]);

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "kernels/selftest/builder.h"
+#include "kernels/selftest/case_groups.h"
 
 namespace diemux::kernels::selftest {
 namespace {
@@ -46,23 +47,13 @@ Case long_rows_case() {
   return with_scripts("long_rows", {b.predict()}, 3);
 }
 
-Case attention_case(KvType type, const char* type_name, const AttentionShape& shape) {
+Case delta_net_case(std::uint32_t head_size, bool has_adjacent_values = false) {
   Builder b(64);
   b.embed();
-  b.attention(type, shape);
-  Case made = with_scripts(fmt::format("attention_{}_{}x{}x{}", type_name, shape.kv_heads,
-                                       shape.heads / shape.kv_heads, shape.head_size),
-                           {b.predict()}, shape.long_prompt);
-  // A value on the edge of a step of the cache's type may round either way.
-  if (type != KvType::kF32) made.tolerance = type == KvType::kF16 ? 5e-4F : 5e-3F;
-  return made;
-}
-
-Case delta_net_case(std::uint32_t head_size) {
-  Builder b(64);
-  b.embed();
-  b.delta_net(head_size);
-  return with_runs(with_scripts(fmt::format("delta_net_{}", head_size), {b.predict()}, 70));
+  b.delta_net(head_size, has_adjacent_values);
+  return with_runs(
+      with_scripts(fmt::format("delta_net_{}{}", head_size, has_adjacent_values ? "_adjacent" : ""),
+                   {b.predict()}, 70));
 }
 
 Case experts_case(std::uint32_t experts, std::uint32_t used, QuantType up_type) {
@@ -158,9 +149,6 @@ Case hand_off_case() {
   return with_scripts("hand_off", stages, 20);
 }
 
-// One of sequence 0's runs crosses the end of a page.
-constexpr AttentionShape kRunShape{4, 2, 32, 32, kPageTokens - 10, true};
-
 Case mtp_case() {
   constexpr std::uint32_t kWidth = 64;
   Builder b(kWidth);
@@ -193,22 +181,10 @@ std::vector<Case> make_cases() {
   std::vector<Case> cases{hand_off_case(), sampling_case(), long_rows_case(),   long_chain_case(),
                           slices_case(),   mtp_case(),      draft_model_case(), own_slices_case()};
   for (const QuantInfo& info : kQuantTypes) cases.push_back(weight_case(info));
-  for (const auto& [type, name] : {std::pair{KvType::kF32, "F32"}, std::pair{KvType::kF16, "F16"},
-                                   std::pair{KvType::kQ8_0, "Q8_0"}}) {
-    cases.push_back(attention_case(type, name, {3, 3, 32, 32, 383, false}));
-    cases.push_back(attention_case(type, name, {6, 2, 96, 96, 130, false}));
-    cases.push_back(attention_case(type, name, {9, 1, 256, 64, 130, true}));
-    cases.push_back(with_runs(attention_case(type, name, kRunShape)));
-    // The other pairs of a group's size and a head's.
-    for (const auto& [group, size] :
-         {std::pair{1U, 128U}, {1, 160}, {2, 64}, {4, 256}, {5, 32}, {8, 128}}) {
-      cases.push_back(attention_case(type, name, {group, 1, size, 32, 66, false}));
-    }
-  }
-  // Heads that fill no slab, and a context so long that the splits have to grow.
-  cases.push_back(attention_case(KvType::kF32, "F32", {4, 2, 40, 16, 20, true}));
-  cases.push_back(attention_case(KvType::kF32, "F32", {8, 1, 8, 8, 1290, false}));
+  add_attention_cases(cases);
+  add_row_cases(cases);
   for (const std::uint32_t head_size : {32, 64, 128}) cases.push_back(delta_net_case(head_size));
+  cases.push_back(delta_net_case(32, true));
   cases.push_back(experts_case(5, 3, QuantType::kQ4_0));
   cases.push_back(experts_case(70, 9, QuantType::kQ8_0));
   cases.push_back(experts_case(4, 1, QuantType::kQ4_0));

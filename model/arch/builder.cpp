@@ -43,19 +43,31 @@ kernels::Tensor vector_of(std::uint64_t length) {
   return {.use = TensorUse::kVector, .columns = static_cast<std::uint32_t>(length)};
 }
 
+float epsilon_of(const Keys& keys) {
+  constexpr std::string_view kRms = "attention.layer_norm_rms_epsilon";
+  constexpr std::string_view kLayer = "attention.layer_norm_epsilon";
+  return keys.positive(keys.has(kLayer) && !keys.has(kRms) ? kLayer : kRms);
+}
+
 }  // namespace
 
+RowChoice in_each_period(std::uint32_t count, std::uint32_t period, kernels::Run run) {
+  RowChoice choice{.rows_in_file = count * period};
+  for (std::uint32_t i = 0; i < count; ++i)
+    choice.runs.push_back({i * period + run.first, run.count});
+  return choice;
+}
+
 Builder::Builder(std::shared_ptr<const gguf::File> file)
-    : file_(std::move(file)),
-      keys_(*file_),
-      epsilon_(keys().positive("attention.layer_norm_rms_epsilon")) {
+    : file_(std::move(file)), keys_(*file_), epsilon_(epsilon_of(keys())) {
   buffer(keys().size("embedding_length", kMaxColumns));
 }
 
 kernels::BufferId Builder::begin_drafter(std::shared_ptr<const gguf::File> file) {
   file_ = std::move(file);
   keys_.emplace(*file_);
-  epsilon_ = keys().positive("attention.layer_norm_rms_epsilon");
+  epsilon_ = epsilon_of(keys());
+  layer_inputs_ = {};
   std::vector<std::uint32_t>& widths = stage_.program.buffer_widths;
   widths.push_back(
       std::exchange(widths[kernels::kResidual], keys().size("embedding_length", kMaxColumns)));
@@ -114,22 +126,23 @@ TensorId Builder::optional_vector(std::string_view name, std::uint32_t length) {
   return has(name) ? vector(name, {length}) : kernels::kNone;
 }
 
-TensorId Builder::add_matrix(std::uint32_t rows, std::uint32_t experts, Source source) {
-  const std::uint64_t columns = source.tensor->shape[0];
+TensorId Builder::add_matrix(std::uint32_t columns, std::uint32_t rows, std::uint32_t experts,
+                             Source source) {
   if (columns % 32 != 0 || columns > kMaxColumns) {
     refuse(*file_,
            fmt::format("tensor {} has {} columns; only multiples of 32 up to {} are supported",
                        source.name, columns, kMaxColumns));
   }
-  const kernels::Tensor tensor{TensorUse::kMatrix, *source.tensor->type,
-                               static_cast<std::uint32_t>(columns), rows, experts};
+  const kernels::Tensor tensor{TensorUse::kMatrix, *source.tensor->type, columns, rows, experts};
   return add(tensor, std::move(source));
 }
 
 TensorId Builder::matrix(std::string_view name, std::uint32_t columns, std::uint32_t rows,
                          std::uint32_t experts) {
   const gguf::Tensor& tensor = find(prefix_ + std::string(name), {columns, rows, experts});
-  return add_matrix(rows, experts, {.name = tensor.name, .tensor = &tensor, .rows_in_file = rows});
+  return add_matrix(
+      columns, rows, experts,
+      {.name = tensor.name, .tensor = &tensor, .runs = {{0, rows}}, .rows_in_file = rows});
 }
 
 TensorId Builder::vocabulary_matrix(std::string_view name, std::uint32_t rows) {
@@ -137,18 +150,44 @@ TensorId Builder::vocabulary_matrix(std::string_view name, std::uint32_t rows) {
   const Shape& shape = file_->tensor(full_name).shape;
   const auto rows_in_file = static_cast<std::uint32_t>(shape.size() > 1 ? shape[1] : 1);
   const gguf::Tensor& tensor = find(full_name, {width(), rows_in_file});
-  return add_matrix(rows, 1,
-                    {.name = tensor.name, .tensor = &tensor, .rows_in_file = rows_in_file});
+  return add_matrix(width(), rows, 1,
+                    {.name = tensor.name,
+                     .tensor = &tensor,
+                     .runs = {{0, rows_in_file}},
+                     .rows_in_file = rows_in_file});
 }
 
-TensorId Builder::half_of_fused(std::string_view name, std::uint32_t half, std::uint32_t columns,
-                                std::uint32_t rows, std::uint32_t experts) {
-  const gguf::Tensor& tensor = find(prefix_ + std::string(name), {columns, 2ULL * rows, experts});
-  return add_matrix(rows, experts,
-                    {.name = fmt::format("{} (half {})", tensor.name, half + 1),
+TensorId Builder::some_rows(std::string_view name, std::uint32_t columns, const RowChoice& choice,
+                            std::uint32_t experts) {
+  const gguf::Tensor& tensor =
+      find(prefix_ + std::string(name), {columns, choice.rows_in_file, experts});
+  std::uint32_t rows = 0;
+  for (const kernels::Run& run : choice.runs) rows += run.count;
+  return add_matrix(columns, rows, experts,
+                    {.name = fmt::format("{} (from row {})", tensor.name, choice.runs.at(0).first),
                      .tensor = &tensor,
-                     .first_row = half * rows,
-                     .rows_in_file = 2 * rows});
+                     .runs = choice.runs,
+                     .rows_in_file = choice.rows_in_file});
+}
+
+TensorId Builder::some_columns(std::string_view name, std::uint32_t columns, kernels::Run choice,
+                               std::uint32_t rows) {
+  const gguf::Tensor& tensor = find(prefix_ + std::string(name), {columns, rows});
+  const std::uint32_t block = kernels::quant_info(*tensor.type).block_weights;
+  if (choice.first % block != 0 || choice.count % block != 0) {
+    refuse(*file_, fmt::format("tensor {} cannot be cut between layers as {}; use another type",
+                               tensor.name, tensor.type_name));
+  }
+  return add_matrix(choice.count, rows, 1,
+                    {.name = tensor.name,
+                     .tensor = &tensor,
+                     .runs = {{0, rows}},
+                     .rows_in_file = rows,
+                     .first_column = choice.first});
+}
+
+void Builder::spare(std::string_view name) {
+  stage_.spared.push_back(file_->find(prefix_ + std::string(name)));
 }
 
 TensorId Builder::computed(const std::string& name,
@@ -169,11 +208,12 @@ std::vector<float> Builder::read_global(std::string_view name, std::uint32_t len
 
 kernels::BufferId Builder::buffer(std::uint32_t buffer_width) {
   std::vector<std::uint32_t>& widths = stage_.program.buffer_widths;
-  const auto is_residual = [this](std::size_t id) {
-    return id == kernels::kResidual || std::cmp_equal(id, stage_.program.drafter.residual);
+  const auto is_kept = [this](std::size_t id) {
+    return id == kernels::kResidual || std::cmp_equal(id, stage_.program.drafter.residual) ||
+           std::cmp_equal(id, layer_inputs_.buffer);
   };
   std::size_t id = 0;
-  while (id < widths.size() && (is_residual(id) || taken_[id] || widths[id] != buffer_width)) {
+  while (id < widths.size() && (is_kept(id) || taken_[id] || widths[id] != buffer_width)) {
     ++id;
   }
   if (id == widths.size()) {

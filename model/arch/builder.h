@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -13,6 +14,15 @@
 #include "model/arch/model.h"
 
 namespace diemux::arch {
+
+// Some of a fused tensor's rows, for each of its experts.
+struct RowChoice {
+  std::vector<kernels::Run> runs;
+  std::uint32_t rows_in_file = 0;
+};
+
+// `run` within each of `count` periods of rows.
+RowChoice in_each_period(std::uint32_t count, std::uint32_t period, kernels::Run run);
 
 // Puts a Stage together. A tensor is asked for by its name and the shape that it must have; asking
 // twice gives the same id. Inside a layer, names are relative to it: "attn_norm.weight".
@@ -43,9 +53,14 @@ class Builder {
                            std::uint32_t experts = 1);
   // An embedding or a head, cut or padded with zeros to `rows`.
   kernels::TensorId vocabulary_matrix(std::string_view name, std::uint32_t rows);
-  // The first (0) or second (1) `rows` of every expert of a tensor that has twice as many.
-  kernels::TensorId half_of_fused(std::string_view name, std::uint32_t half, std::uint32_t columns,
-                                  std::uint32_t rows, std::uint32_t experts);
+  kernels::TensorId some_rows(std::string_view name, std::uint32_t columns, const RowChoice& choice,
+                              std::uint32_t experts = 1);
+  kernels::TensorId some_columns(std::string_view name, std::uint32_t columns, kernels::Run choice,
+                                 std::uint32_t rows);
+  void spare(std::string_view name);
+  void borrow_from(std::uint32_t layer) {
+    stage_.first_lender = std::min(stage_.first_lender, layer);
+  }
   void scale_first_values(kernels::TensorId vector, std::uint32_t count, float factor) {
     stage_.sources.at(vector).factors.assign(count, factor);
   }
@@ -60,6 +75,14 @@ class Builder {
   std::uint32_t width_of(kernels::BufferId id) const { return stage_.program.buffer_widths[id]; }
   void release_buffers() { taken_.assign(taken_.size(), false); }
 
+  // A buffer with a part for each of the stage's layers. It is never released.
+  struct LayerInputs {
+    kernels::BufferId buffer = kernels::kNone;
+    std::uint32_t first_layer = 0;
+  };
+  const LayerInputs& layer_inputs() const { return layer_inputs_; }
+  void keep_layer_inputs(LayerInputs inputs) { layer_inputs_ = inputs; }
+
   void emit(std::string label, const kernels::Operation& operation);
   // The model's, not its drafter's.
   const kernels::Operation& last_operation() const { return stage_.program.operations.back(); }
@@ -68,7 +91,8 @@ class Builder {
  private:
   const gguf::Tensor& find(const std::string& full_name, const Shape& shape) const;
   kernels::TensorId add(const kernels::Tensor& tensor, Source source);
-  kernels::TensorId add_matrix(std::uint32_t rows, std::uint32_t experts, Source source);
+  kernels::TensorId add_matrix(std::uint32_t columns, std::uint32_t rows, std::uint32_t experts,
+                               Source source);
 
   Stage stage_;
   std::shared_ptr<const gguf::File> file_;
@@ -78,6 +102,7 @@ class Builder {
   std::string prefix_;
   std::map<std::pair<const gguf::File*, std::string>, kernels::TensorId> ids_;
   std::vector<bool> taken_;  // For each buffer.
+  LayerInputs layer_inputs_;
 };
 
 }  // namespace diemux::arch

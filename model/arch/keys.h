@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -32,20 +33,27 @@ class Keys {
   std::uint32_t size_or(std::string_view key, std::uint32_t fallback,
                         std::uint32_t highest = kMaxSize) const;
   // The key may also have an entry for each layer.
+  std::uint32_t layers_size(std::string_view key, std::uint32_t layer) const;
   std::uint32_t layers_size_or(std::string_view key, std::uint32_t layer,
                                std::uint32_t fallback) const;
   // Finite and above 0.
   float positive(std::string_view key) const;
+  // Whether the layer is of the usual kind. The key has a flag for each layer, or else a period
+  // whose last layer is of the other kind.
+  bool follows_pattern(std::string_view key, std::uint32_t layer, std::uint32_t period) const;
 
   // Throws "KEY is VALUE, but RULE" unless the rule holds.
   void require(bool holds, std::string_view key, double value, std::string_view rule) const;
 
-  // Throws for a setting that would change the result and that no operation implements.
-  void refuse_unsupported_settings() const;
+  // Throws for a setting that would change the result, unless it is among those `followed`.
+  void refuse_unsupported_settings(std::span<const std::string_view> followed) const;
 
  private:
   std::uint32_t checked_size(std::string_view key, std::uint32_t value,
                              std::uint32_t highest) const;
+  bool is_list(std::string_view key) const;
+  template <typename T>
+  T entry_for(std::string_view key, std::uint32_t layer) const;
 
   const gguf::File& file_;
   std::string architecture_;

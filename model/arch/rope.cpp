@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "model/arch/architectures.h"
 #include "model/arch/parts.h"
 #include "model/gguf/io.h"
 
@@ -21,7 +22,8 @@ double positive_or(const Keys& keys, std::string_view key, double fallback) {
   return keys.has(key) ? keys.positive(key) : fallback;
 }
 
-Scaling scaling_of(const Keys& keys) {
+Scaling scaling_of(const Keys& keys, RopeStyle style) {
+  if (style.is_local) return {};
   const auto type = keys.get_or<std::string>("rope.scaling.type", "linear");
   if (type != "none" && type != "linear" && type != "yarn") {
     refuse(keys.file(),
@@ -38,7 +40,7 @@ Scaling scaling_of(const Keys& keys) {
 // trained on, and all if it turns less than once.
 class YarnRamp {
  public:
-  YarnRamp(const Keys& keys, double base, std::uint32_t rotary_size) {
+  YarnRamp(const Keys& keys, double base, std::uint32_t rotary_size, RopeStyle style) {
     keys.require(base > 1, "rope.freq_base", base, "YaRN needs more than 1");
     const double context = keys.size_or("rope.scaling.original_context_length",
                                         keys.size("context_length", UINT32_MAX), UINT32_MAX);
@@ -46,9 +48,11 @@ class YarnRamp {
       const double radians = 2 * std::numbers::pi * positive_or(keys, key, usual_turns);
       return rotary_size * std::log(context / radians) / (2 * std::log(base));
     };
-    first_ = std::max(std::floor(pair_that_turns("rope.scaling.yarn_beta_fast", 32)), 0.0);
-    last_ =
-        std::min(std::ceil(pair_that_turns("rope.scaling.yarn_beta_slow", 1)), rotary_size - 1.0);
+    const double first = pair_that_turns("rope.scaling.yarn_beta_fast", 32);
+    const double last = pair_that_turns("rope.scaling.yarn_beta_slow", 1);
+    const bool rounds = keys.get_or("rope.scaling.yarn_truncate", style.rounds_yarn_bounds);
+    first_ = std::max(rounds ? std::floor(first) : first, 0.0);
+    last_ = std::min(rounds ? std::ceil(last) : last, rotary_size - 1.0);
   }
 
   double share(double pair) const {
@@ -60,15 +64,16 @@ class YarnRamp {
   double last_;
 };
 
-}  // namespace
-
-std::vector<float> rope_frequencies(const Builder& builder, std::uint32_t rotary_size) {
+std::vector<float> compute_frequencies(const Builder& builder, std::uint32_t rotary_size,
+                                       RopeStyle style) {
   const Keys& keys = builder.keys();
-  const double base = positive_or(keys, "rope.freq_base", 10000);
-  const Scaling scaling = scaling_of(keys);
+  const double base =
+      positive_or(keys, style.is_local ? "rope.freq_base_swa" : "rope.freq_base", 10000);
+  const Scaling scaling = scaling_of(keys, style);
   std::optional<YarnRamp> ramp;
-  if (scaling.is_yarn) ramp.emplace(keys, base, rotary_size);
-  const std::vector<float> factors = builder.read_global(kRopeFactors, rotary_size / 2);
+  if (scaling.is_yarn) ramp.emplace(keys, base, rotary_size, style);
+  const std::vector<float> factors =
+      style.is_local ? std::vector<float>() : builder.read_global(kRopeFactors, rotary_size / 2);
   std::vector<float> frequencies(rotary_size / 2);
   for (std::uint32_t pair = 0; pair < frequencies.size(); ++pair) {
     double frequency = std::pow(base, -2.0 * pair / rotary_size);
@@ -79,12 +84,20 @@ std::vector<float> rope_frequencies(const Builder& builder, std::uint32_t rotary
   return frequencies;
 }
 
-float rope_score_factor(const Keys& keys) {
-  const Scaling scaling = scaling_of(keys);
+}  // namespace
+
+kernels::TensorId rope_frequencies(Builder& builder, std::uint32_t rotary_size, RopeStyle style) {
+  return builder.computed(style.is_local ? "local rope frequencies" : "rope frequencies",
+                          [&] { return compute_frequencies(builder, rotary_size, style); });
+}
+
+float rope_score_factor(const Keys& keys, RopeStyle style) {
+  const Scaling scaling = scaling_of(keys, style);
   if (!scaling.is_yarn || scaling.stretch == 1) return 1;
   keys.require(scaling.stretch > 1, "rope.scaling.factor", scaling.stretch, "YaRN needs 1 or more");
   // Of the query, and of the key.
-  const double length = 1 + 0.1 * std::log(scaling.stretch);
+  const double growth = 0.1 * std::log(scaling.stretch);
+  const double length = (1 + growth) / (1 + growth * keys.get_or(kYarnMultiplierKey, 0.0F));
   return static_cast<float>(length * length);
 }
 

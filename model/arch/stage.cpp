@@ -26,20 +26,23 @@ void read_piece(const Source& source, const kernels::Tensor& tensor, const kerne
                       out.begin());
     return;
   }
-  const std::uint64_t end = std::uint64_t{piece.first_row} + piece.row_count;
-  // A draft model's vocabulary may have less padding than the model's.
-  const std::uint64_t stored_end =
-      std::min<std::uint64_t>(end, std::uint64_t{source.rows_in_file} * tensor.experts);
-  if (stored_end < end) std::ranges::fill(out, std::byte{0});
-  const std::uint64_t stored_bytes = kernels::row_bytes(tensor.type, tensor.columns);
+  const std::uint64_t stored_bytes = kernels::row_bytes(tensor.type, source.tensor->shape[0]);
+  const std::uint64_t first_byte =
+      kernels::row_bytes(tensor.type, source.first_column) + piece.first_byte;
   const std::uint64_t bytes_per_row = out.size() / piece.row_count;
-  for (std::uint64_t row = piece.first_row; row < stored_end;) {
-    const std::uint64_t in_expert = row % tensor.rows;
-    const std::uint64_t in_file =
-        row / tensor.rows * source.rows_in_file + source.first_row + in_expert;
-    const std::uint64_t count = std::min(stored_end - row, tensor.rows - in_expert);
-    source.file->read(*source.tensor, in_file * stored_bytes + piece.first_byte,
-                      out.subspan((row - piece.first_row) * bytes_per_row, count * bytes_per_row));
+  for (std::uint64_t row = piece.first_row; !out.empty();) {
+    std::uint64_t in_run = row % tensor.rows;
+    auto run = source.runs.begin();
+    for (; run != source.runs.end() && in_run >= run->count; ++run) in_run -= run->count;
+    // A draft model's vocabulary may have less padding than the model's.
+    if (run == source.runs.end()) return std::fill(out.begin(), out.end(), std::byte{0});
+    const std::uint64_t count = bytes_per_row == stored_bytes
+                                    ? std::min(run->count - in_run, out.size() / bytes_per_row)
+                                    : 1;
+    const std::uint64_t in_file = row / tensor.rows * source.rows_in_file + run->first + in_run;
+    source.file->read(*source.tensor, in_file * stored_bytes + first_byte,
+                      out.first(count * bytes_per_row));
+    out = out.subspan(count * bytes_per_row);
     row += count;
   }
 }

@@ -196,5 +196,6 @@ DIEMUX_INSTANTIATE(std::vector<float>);
 DIEMUX_INSTANTIATE(std::vector<std::int32_t>);
 DIEMUX_INSTANTIATE(std::vector<std::uint32_t>);
 #undef DIEMUX_INSTANTIATE
+template std::vector<bool> Metadata::get<std::vector<bool>>(std::string_view) const;
 
 }  // namespace diemux::gguf

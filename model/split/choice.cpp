@@ -25,6 +25,8 @@ class Chooser {
       : model_(model), request_(request), speedometer_(model, request) {}
 
   Plan choose() {
+    // The other plans are for faster generation.
+    if (!model_.facts().generates()) return most_modest();
     const Plan frugal = fastest_like(most_modest());
     Plan best = frugal;
     if (request_.die_count || !request_.takes_spare_dies) return best;
@@ -39,6 +41,7 @@ class Chooser {
 
   std::vector<Plan> list(const Plan& chosen) {
     std::vector<Plan> plans;
+    if (!model_.facts().generates()) return plans;
     std::vector<Merit> merits;
     const auto is_beaten = [&](const Merit& merit) {
       return std::ranges::any_of(merits, [&](const Merit& other) {
@@ -95,7 +98,7 @@ class Chooser {
       options.push_back({division, speedometer_.speed_of(ways[0], division).turn_seconds()});
     };
     for (const std::uint32_t ranks : request_.rank_counts) {
-      if (count % ranks != 0 || count / ranks > model_.facts().layers) continue;
+      if (count % ranks != 0 || count / ranks > model_.facts().most_stages) continue;
       for (const bool has_peers : {false, true}) {
         for (const bool copies : {false, true}) {
           const bool exists =

@@ -18,6 +18,9 @@ constexpr std::uint32_t kMaxPoolEntries = 65535;  // Their ids have 16 bits.
 constexpr std::uint32_t kMaxContext = kMaxPoolEntries * kPageTokens;
 // Without a given context, another die is taken rather than fall below this.
 constexpr std::uint32_t kUsefulContext = 4096;
+// Passages are short, and such a model should leave room for others.
+constexpr std::uint32_t kPassageContext = 8192;
+constexpr std::uint32_t kWholePassageContext = 2048;
 constexpr std::uint32_t kFewestStepRows = 64;
 constexpr std::uint32_t kMostStepRows = 1 << 16;
 // One for the next turn of a conversation, and one to serve as a journal.
@@ -86,13 +89,15 @@ std::uint32_t most_dies(const arch::Facts& facts, const PlanRequest& request) {
     throw PlanError(
         fmt::format("{} dies are not a whole number of stages of {} ranks", wanted, ranks));
   }
-  if (wanted > facts.layers * ranks) {
-    throw PlanError(fmt::format("{} layers cannot be split over {} {}; use at most --dies {}",
-                                facts.layers, wanted / ranks, ranks > 1 ? "stages" : "dies",
-                                facts.layers * ranks));
+  if (wanted > facts.most_stages * ranks) {
+    throw PlanError(
+        fmt::format("{} layers{} cannot be split over {} {}; use at most --dies {}", facts.layers,
+                    facts.most_stages < facts.layers ? " that share their keys" : "",
+                    wanted / ranks, ranks > 1 ? "stages" : "dies", facts.most_stages * ranks));
   }
   const std::size_t usable = std::min<std::size_t>(request.dies.size(), kernels::kMaxStages);
-  return request.die_count.value_or(std::min<std::size_t>(usable / ranks, facts.layers) * ranks);
+  return request.die_count.value_or(std::min<std::size_t>(usable / ranks, facts.most_stages) *
+                                    ranks);
 }
 
 class Planner {
@@ -136,29 +141,37 @@ class Planner {
 
  private:
   Pools wanted_pools() const {
+    const std::uint32_t longest = facts_.needs_whole_text() ? kMostStepRows : kMaxContext;
+    const std::uint32_t usual = facts_.generates()          ? kMaxContext
+                                : facts_.needs_whole_text() ? kWholePassageContext
+                                                            : kPassageContext;
     const std::uint32_t context =
-        request_.context.value_or(std::min(facts_.trained_context, kMaxContext));
-    if (context == 0 || context > kMaxContext) {
-      throw PlanError(fmt::format("the context must be from 1 to {} tokens", kMaxContext));
+        request_.context.value_or(std::min(facts_.trained_context, usual));
+    if (context == 0 || context > longest) {
+      throw PlanError(fmt::format("the context must be from 1 to {} tokens", longest));
     }
-    return {.context = context,
-            .sequences = std::clamp(request_.sequences, 1U, kMaxPoolEntries / 2),
-            .snapshots = facts_.recurrent ? std::min(request_.snapshots, kMaxPoolEntries / 2) : 0,
-            .step_rows = std::clamp(request_.step_rows, kernels::kMaxSpans, kMostStepRows)};
+    return {
+        .context = context,
+        .sequences = std::clamp(request_.sequences, 1U, kMaxPoolEntries / 2),
+        .snapshots = facts_.has_states() ? std::min(request_.snapshots, kMaxPoolEntries / 2) : 0,
+        .step_rows = std::clamp(request_.step_rows, kernels::kMaxSpans, kMostStepRows)};
   }
 
   // The least KV: one full context, and a page for each other sequence.
   Capacity capacity_for(const Pools& pools) const {
     const std::uint32_t pages = pages_for(pools.context) + pools.sequences - 1;
     return {
-        .kv_type = request_.kv_type,
+        // An encoder's keys last for one step, so rounding them would save little.
+        .kv_type = facts_.is_bidirectional ? kernels::KvType::kF32 : request_.kv_type,
         .kv_pages = facts_.attention_layers == 0 ? 0 : std::min(pages, kMaxPoolEntries),
-        .states = facts_.recurrent ? pools.sequences + pools.snapshots : 0,
+        .states = facts_.has_states() ? pools.sequences + pools.snapshots : 0,
         .context = pools.context,
-        .step_rows = pools.step_rows,
+        .step_rows = std::max(pools.step_rows, facts_.needs_whole_text() ? pools.context : 0),
         .step_outputs = std::clamp(request_.step_outputs, kernels::kMaxSpans, pools.step_rows),
         // A full batch's replayed rows then fit the memory that a step has anyway.
-        .journal_rows = std::min(facts_.most_journal_rows, pools.step_rows / kernels::kMaxSpans)};
+        .journal_rows = std::min(facts_.most_journal_rows, pools.step_rows / kernels::kMaxSpans),
+        .has_only_windows = facts_.has_windows && !facts_.recurrent ? 1U : 0U,
+        .returns_rows = facts_.generates() ? 0U : 1U};
   }
 
   std::uint64_t bytes_taken(const Split& split) const {
@@ -212,7 +225,7 @@ class Planner {
     split = fit(dies, pools).value();
 
     Capacity capacity = capacity_for(pools);
-    if (capacity.kv_pages > 0) {
+    if (capacity.kv_pages > 0 && facts_.generates()) {
       const std::uint32_t all_full =
           std::min(pools.sequences * pages_for(pools.context), kMaxPoolEntries);
       capacity.kv_pages = largest(capacity.kv_pages, all_full, [&](std::uint32_t pages) {

@@ -42,7 +42,7 @@ struct PlanRequest {
   kernels::KvType kv_type = kernels::KvType::kF16;
   // Wishes, which shrink if memory is short.
   std::uint32_t sequences = 1;  // That run at once.
-  std::uint32_t snapshots = 0;  // Of a recurrent model's state.
+  std::uint32_t snapshots = 0;  // Of the state of a recurrent model, or of its windows.
   std::uint32_t step_rows = 512;
 
   std::uint32_t step_outputs = kernels::kMaxSpans;  // Cut to the rows of a step.
@@ -78,7 +78,7 @@ struct Placement {
 
 struct Plan {
   // The KV pages are one pool: it holds at least one sequence of the full context.
-  // `capacity.states` is sequences + snapshots for a recurrent model, and otherwise 0.
+  // `capacity.states` is sequences + snapshots for a model with states, and otherwise 0.
   kernels::Capacity capacity;
   std::uint32_t sequences = 1;
   std::uint32_t snapshots = 0;

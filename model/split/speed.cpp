@@ -16,7 +16,11 @@ constexpr std::uint32_t kLeastChunkRows = 64;
 
 Speedometer::Speedometer(const arch::Model& model, const PlanRequest& request)
     : request_(request),
-      whole_(model.stage({0, model.facts().layers}, 0, 1, {.kv_type = request.kv_type}).program) {}
+      whole_(model
+                 .stage({0, model.facts().layers}, 0, 1,
+                        {.kv_type = model.facts().is_bidirectional ? kernels::KvType::kF32
+                                                                   : request.kv_type})
+                 .program) {}
 
 Speed Speedometer::speed_of(const Dies& seating, const kernels::Division& division) const {
   const auto stages = static_cast<std::uint32_t>(seating.size() / division.ranks);

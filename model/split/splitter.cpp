@@ -127,7 +127,8 @@ std::optional<Split> Splitter::most_even(const std::vector<Candidate>& dies,
   for (std::uint32_t stage = 0; stage < count; ++stage) {
     const Candidate smallest = std::ranges::min(
         std::span(dies).subspan(std::size_t{stage} * ranks_, ranks_), {}, &Candidate::free_bytes);
-    const std::uint32_t last_end = layers_ - (count - 1 - stage);
+    const std::uint32_t last_end =
+        stage + 1 == count ? layers_ : model_.facts().most_stages - (count - 1 - stage);
     std::uint32_t reach = 0;  // A later start only reaches further, so few ranges are measured.
     for (std::uint32_t first = 0; first < last_end; ++first) {
       if (best[stage][first].imbalance == Way().imbalance) continue;

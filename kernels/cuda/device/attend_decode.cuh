@@ -1,6 +1,8 @@
 #pragma once
 
-// Attention for generated rows, in one kernel: rotate, store, attend, combine.
+// Attention for generated rows, in one kernel: rotate, store, attend, combine. For general
+// attention, an earlier kernel has done the first two, and the row's own key is one like the
+// others.
 //
 // A block takes up to `Heads` query heads of one KV head, so that it reads each key once for all
 // of them, and one split of the earlier positions. The splits depend on the position alone. The
@@ -12,12 +14,12 @@
 
 namespace diemux::kernels::cuda {
 
-// For heads of up to 64 * Slabs dimensions.
-template <typename Kv, u32 Heads, u32 Slabs>
+// For keys of up to 64 * KeySlabs dimensions.
+template <typename Kv, u32 Heads, u32 KeySlabs, typename Args = AttentionArgs>
 class DecodeAttention {
  public:
-  DEVICE explicit DecodeAttention(const AttentionArgs& args)
-      : args_(args), chunks_(args.head_size / kChunk) {
+  DEVICE explicit DecodeAttention(const Args& args)
+      : args_(args), chunks_(key_size(args) / kChunk) {
     const u32 group = args.heads / args.kv_heads;
     const u32 blocks_per_group = divide_up(group, Heads);
     const u32 first_in_group = block_x() % blocks_per_group * Heads;
@@ -28,35 +30,40 @@ class DecodeAttention {
 
   DEVICE void run() {
     const u32 position = args_.rows[row()].position;
-    const u32 first_page = args_.rows[row()].first_page;
+    const u32 home = home_of(args_, args_.rows[row()].first_page, args_.rows[row()].state);
     if (row() >= args_.step->control.row_count) return;
-    const u32 tiles = divide_up(position, kDecodeTileKeys);
+    start_ = first_visible(args_, position);
+    const u32 base = start_ / kDecodeTileKeys * kDecodeTileKeys;
+    const u32 stored = position + (kIsGeneral<Args> ? 1 : 0);
+    const u32 tiles = divide_up(stored - base, kDecodeTileKeys);
     const u32 even_share = divide_up(tiles, most_splits(Heads));
     const u32 split_tiles =
         even_share > least_split_tiles(Heads) ? even_share : least_split_tiles(Heads);
     const u32 splits = tiles == 0 ? 1 : divide_up(tiles, split_tiles);
     if (split() >= splits) return;
-    const u32 first = split() * split_tiles * kDecodeTileKeys;
-    const u32 end = smaller(first + split_tiles * kDecodeTileKeys, position);
+    const u32 first = base + split() * split_tiles * kDecodeTileKeys;
+    const u32 end = smaller(first + split_tiles * kDecodeTileKeys, stored);
 
-    const u8* keys = key_plane(args_, first_page, first, kv_head_);
-    // Loaded before the keys, which it would otherwise wait behind.
-    const RawHead query(args_, query_of(args_, row(), head_of_warp()), args_.query_norm);
-    if (lane_index() < args_.rotary_size / 2) prefetch(args_.frequencies + lane_index());
-    if (first < end) {
-      UNROLL
-      for (u32 n = 0; n < kLoads; ++n) load_key(n, keys, first, end);
+    const u8* keys = key_plane(args_, home, first, kv_head_);
+    if constexpr (kIsGeneral<Args>) {
+      load_first_keys(keys, first, end);
+      take_prepared();
+    } else {
+      // Loaded before the keys, which it would otherwise wait behind.
+      const RawHead query(args_, query_of(args_, row(), head_of_warp()), args_.query_norm);
+      if (lane_index() < args_.rotary_size / 2) prefetch(args_.frequencies + lane_index());
+      if (first < end) load_first_keys(keys, first, end);
+      prepare(query, position, /*takes_own=*/end == position);
     }
-    prepare(query, position, /*takes_own=*/end == position);
     UNROLL_BY(1)
     for (u32 at = first; at < end; at += kDecodeTileKeys) {
       const u32 next = at + kDecodeTileKeys;
-      const u8* next_keys = key_plane(args_, first_page, smaller(next, end - 1), kv_head_);
-      score(keys + args_.plane_bytes, at, end);
+      const u8* next_keys = key_plane(args_, home, smaller(next, end - 1), kv_head_);
+      score(keys, at, end);
       sync_block();
-      if (warp_index() < Heads) soften(end - at);
+      if (warp_index() < Heads) soften(at, end - at);
       sync_block();
-      weigh(next_keys, next, end);
+      weigh(keys + value_offset(args_), next_keys, at, end);
       keys = next_keys;
     }
     gather_sums();
@@ -66,13 +73,16 @@ class DecodeAttention {
   }
 
  private:
-  static constexpr u32 kSize = 64 * Slabs;
-  static constexpr u32 kLoads = 2 * Slabs;  // A thread's chunks of a tile's keys, or of its values.
+  // The registers hold this many slabs of 64 dimensions. A wider head passes through them in parts.
+  static constexpr u32 kHeldSlabs = KeySlabs < 4 ? KeySlabs : 4;
+  static constexpr u32 kParts = KeySlabs / kHeldSlabs;  // Of a value.
+  static constexpr u32 kSize = 64 * kHeldSlabs * kParts;
+  static constexpr u32 kLoads = 2 * kHeldSlabs;  // A thread's chunks of a tile's keys or values.
   static constexpr u32 kKeyLanes = kDecodeTileKeys / kLoads;
 
   struct Shared {
-    float heads[Heads][kSize];  // The queries, and at the end the results.
-    float own_pair[2][kSize];
+    float heads[Heads][64 * KeySlabs];  // The queries, and at the end the results.
+    float own_pair[2][kIsGeneral<Args> ? 4 : kSize];
     Float2 scores[Heads][kBlockWarps][kWarpLanes];  // Over each warp's chunks.
     float weights[kDecodeTileKeys][Heads];
     float factors[Heads];
@@ -87,16 +97,41 @@ class DecodeAttention {
   DEVICE u32 head_of_warp() const { return first_head_ + smaller(warp_index(), head_count_ - 1); }
 
   // In scoring, a thread has two keys and every eighth chunk. In weighing, it has one chunk and
-  // every kKeyLanes-th key. Beyond the split or the head, it repeats the last.
+  // every kKeyLanes-th key. Outside the split, the window or the head, it repeats the nearest.
   DEVICE static u32 key_chunk(u32 n) { return n / 2 * kBlockWarps + warp_index(); }
-  DEVICE static u32 value_chunk() { return thread_index() / kKeyLanes; }
+  DEVICE static u32 value_chunk(u32 part = 0) {
+    return part * kHeldSlabs * kBlockWarps + thread_index() / kKeyLanes;
+  }
   DEVICE static u32 value_key(u32 n) { return n * kKeyLanes + thread_index() % kKeyLanes; }
   DEVICE void load(u32 n, const u8* plane, u32 chunk, u32 position, u32 end) {
-    loaded_[n].load(plane, args_.head_size, smaller(chunk, chunks_ - 1),
-                    smaller(position, end - 1) % kPageTokens);
+    loaded_[n % kLoads].load(plane, key_size(args_), smaller(chunk, chunks_ - 1),
+                             smaller(position < start_ ? start_ : position, end - 1) % kPageTokens);
   }
   DEVICE void load_key(u32 n, const u8* keys, u32 first, u32 end) {
     load(n, keys, key_chunk(n), first + n % 2 * kWarpLanes + lane_index(), end);
+  }
+
+  DEVICE void load_first_keys(const u8* keys, u32 first, u32 end) {
+    UNROLL
+    for (u32 n = 0; n < kLoads; ++n) load_key(n, keys, first, end);
+  }
+
+  // The first split begins with the sink.
+  DEVICE void take_prepared() {
+    if (warp_index() < Heads) {
+      const float* query = args_.queries + (row() * args_.heads + head_of_warp()) * args_.key_size;
+      UNROLL
+      for (u32 n = 0; n < KeySlabs; ++n) {
+        const u32 i = 64 * n + 2 * lane_index();
+        view<Word2>(&shared().heads[warp_index()][i]) =
+            i < args_.key_size ? load_constant(&view<Word2>(query + i)) : Word2{0, 0};
+      }
+      if (args_.sinks != nullptr && split() == 0) {
+        peak_ = args_.sinks[head_of_warp()];
+        lane_sum_ = lane_index() == 0 ? 1 : 0;
+      }
+    }
+    sync_block();
   }
 
   // Blocks that share a KV head each store the new key and value: the same bytes.
@@ -125,18 +160,20 @@ class DecodeAttention {
     if (value_key(0) != 0 || value_chunk() >= chunks_) return;
     UNROLL
     for (u32 i = 0; i < Heads * kChunk; ++i) {
-      sums_[i / kChunk][i % kChunk] = shared().own_pair[1][value_chunk() * kChunk + i % kChunk];
+      sums_[0][i / kChunk][i % kChunk] = shared().own_pair[1][value_chunk() * kChunk + i % kChunk];
     }
   }
 
-  DEVICE void score(const u8* values, u32 first, u32 end) {
+  DEVICE void score(const u8* keys, u32 first, u32 end) {
+    const u8* values = keys + value_offset(args_);
     Float2 scores[Heads] = {};
     UNROLL
-    for (u32 n = 0; n < kLoads; n += 2) {
+    for (u32 n = 0; n < 2 * KeySlabs; n += 2) {
+      const u32 held = n % kLoads;
       UNROLL
       for (u32 i = 0; i < kChunk; i += 2) {
-        const float k[2][2] = {{loaded_[n][i], loaded_[n][i + 1]},
-                               {loaded_[n + 1][i], loaded_[n + 1][i + 1]}};
+        const float k[2][2] = {{loaded_[held][i], loaded_[held][i + 1]},
+                               {loaded_[held + 1][i], loaded_[held + 1][i + 1]}};
         UNROLL
         for (u32 h = 0; h < Heads; ++h) {
           const Float2 q = view<Float2>(&shared().heads[h][key_chunk(n) * kChunk + i]);
@@ -146,23 +183,28 @@ class DecodeAttention {
           }
         }
       }
-      load(n, values, value_chunk(), first + value_key(n), end);
-      load(n + 1, values, value_chunk(), first + value_key(n + 1), end);
+      if (n + kLoads < 2 * KeySlabs) {
+        load_key(n + kLoads, keys, first, end);
+        load_key(n + kLoads + 1, keys, first, end);
+      } else {
+        load(held, values, value_chunk(), first + value_key(held), end);
+        load(held + 1, values, value_chunk(), first + value_key(held + 1), end);
+      }
     }
     UNROLL
     for (u32 h = 0; h < Heads; ++h) shared().scores[h][warp_index()][lane_index()] = scores[h];
   }
 
   // Warp h turns head h's scores into weights, and keeps its running maximum and sum.
-  DEVICE void soften(u32 count) {
+  DEVICE void soften(u32 first, u32 count) {
     const u32 h = warp_index();
     Float2 scores = shared().scores[h][0][lane_index()];
     UNROLL
     for (u32 w = 1; w < kBlockWarps; ++w) scores += shared().scores[h][w][lane_index()];
     UNROLL
     for (u32 n = 0; n < 2; ++n) {
-      scores[n] =
-          n * kWarpLanes + lane_index() < count ? scores[n] * args_.score_scale : -kInfinity;
+      const u32 key = n * kWarpLanes + lane_index();
+      scores[n] = key < count && first + key >= start_ ? scores[n] * args_.score_scale : -kInfinity;
     }
     const float peak = warp_reduce<Max>(larger(peak_, larger(scores[0], scores[1])));
     const float factor = exponential(peak_ - peak);
@@ -177,10 +219,21 @@ class DecodeAttention {
     if (lane_index() == 0) shared().factors[h] = factor;
   }
 
-  DEVICE void weigh(const u8* next_keys, u32 next, u32 end) {
+  DEVICE void weigh(const u8* values, const u8* next_keys, u32 first, u32 end) {
+    UNROLL
+    for (u32 part = 0; part < kParts; ++part) {
+      weigh_part(sums_[part], [&](u32 n) {
+        if (part + 1 == kParts) return load_key(n, next_keys, first + kDecodeTileKeys, end);
+        load(n, values, value_chunk(part + 1), first + value_key(n), end);
+      });
+    }
+  }
+
+  template <typename LoadNext>
+  DEVICE void weigh_part(float (&sums)[Heads][kChunk], LoadNext load_next) {
     UNROLL
     for (u32 i = 0; i < Heads * kChunk; ++i) {
-      sums_[i / kChunk][i % kChunk] *= shared().factors[i / kChunk];
+      sums[i / kChunk][i % kChunk] *= shared().factors[i / kChunk];
     }
     UNROLL
     for (u32 n = 0; n < kLoads; ++n) {
@@ -190,9 +243,9 @@ class DecodeAttention {
                                  ? shared().weights[value_key(n)][0]
                                  : view<Float4>(&shared().weights[value_key(n)][h / 4 * 4])[h % 4];
         UNROLL
-        for (u32 i = 0; i < kChunk; ++i) sums_[h][i] = fused(weight, loaded_[n][i], sums_[h][i]);
+        for (u32 i = 0; i < kChunk; ++i) sums[h][i] = fused(weight, loaded_[n][i], sums[h][i]);
       }
-      load_key(n, next_keys, next, end);
+      load_next(n);
     }
   }
 
@@ -202,18 +255,21 @@ class DecodeAttention {
     const u32 dimension = lane_index() % kChunk;
     sync_block();
     UNROLL
-    for (u32 h = 0; h < Heads; ++h) {
+    for (u32 n = 0; n < kParts * Heads; ++n) {
+      const u32 h = n % Heads;
+      float(&sums)[kChunk] = sums_[n / Heads][h];
       UNROLL
       for (u32 half = kChunk / 2; half > 0; half /= 2) {
         UNROLL
         for (u32 i = 0; i < half; ++i) {
-          sums_[h][i] = exchange_sum(sums_[h][i], sums_[h][i + half], half);
+          sums[i] = exchange_sum(sums[i], sums[i + half], half);
         }
       }
-      float sum = sums_[h][0];
+      float sum = sums[0];
       if (kKeyLanes > 8) sum += shuffle_xor(sum, 8);
       if (kKeyLanes > 16) sum += shuffle_xor(sum, 16);
-      if (value_key(0) < kChunk) shared().heads[h][value_chunk() * kChunk + dimension] = sum;
+      if (value_key(0) < kChunk)
+        shared().heads[h][value_chunk(n / Heads) * kChunk + dimension] = sum;
     }
     const float sum = warp_reduce(lane_sum_);
     if (warp_index() < Heads && lane_index() == 0) shared().factors[warp_index()] = sum;
@@ -300,15 +356,16 @@ class DecodeAttention {
     });
   }
 
-  const AttentionArgs& args_;
+  const Args& args_;
   const u32 chunks_;
   u32 kv_head_;
   u32 first_head_;
   u32 head_count_;
+  u32 start_ = 0;  // The first key that the row sees.
   Kv loaded_[kLoads] = {};
   float peak_ = -kInfinity;
   float lane_sum_ = 0;
-  float sums_[Heads][kChunk] = {};
+  float sums_[kParts][Heads][kChunk] = {};
 };
 
 }  // namespace diemux::kernels::cuda

@@ -11,27 +11,28 @@
 
 namespace diemux::kernels::cuda {
 
-template <typename Kv, u32 Slabs>
+template <typename Kv, u32 Slabs, typename Args = AttentionArgs>
 class PrefillAttention {
  public:
-  DEVICE explicit PrefillAttention(const AttentionArgs& args)
+  DEVICE explicit PrefillAttention(const Args& args)
       : args_(args), group_(args.heads / args.kv_heads) {}
 
   DEVICE void run() {
     if (!find_queries()) return;
-    const u32 end = position_of(kPrefillTile - 1) + 1;
-    for (u32 first = 0; first < end; first += kPrefillTile) {
-      const u8* keys = key_plane(args_, first_page_, first, block_y());
+    if constexpr (kIsGeneral<Args>) begin_sums();
+    const u32 end = last_visible(kPrefillTile - 1) + 1;
+    for (u32 first = start() / kPrefillTile * kPrefillTile; first < end; first += kPrefillTile) {
+      const u8* keys = key_plane(args_, home_, first, block_y());
       float scores[4][4] = {};
       UNROLL_BY(1)
-      for (u32 slab = 0; slab * kPrefillTile < args_.head_size; ++slab) {
+      for (u32 slab = 0; slab * kPrefillTile < key_size(args_); ++slab) {
         stage_queries_and_keys(keys, first, end, slab);
         multiply(scores);
       }
       soften(first, scores);
       UNROLL
       for (u32 slab = 0; slab < Slabs; ++slab) {
-        stage_values(keys + args_.plane_bytes, first, end, slab);
+        stage_values(keys + value_offset(args_), first, end, slab);
         if (slab == 0) stage_weights(scores);
         sync_block();
         multiply(sums_[slab]);
@@ -74,7 +75,7 @@ class PrefillAttention {
         last_query_ = span.row_count * group_ - 1;
         first_row_ = span.first_row;
         first_position_ = span.position;
-        first_page_ = span.first_page;
+        home_ = home_of(args_, span.first_page, span.state);
         return true;
       }
       tile -= tiles;
@@ -87,28 +88,52 @@ class PrefillAttention {
   DEVICE u32 position_of(u32 query) const { return first_position_ + in_span(query) / group_; }
   DEVICE u32 row_of(u32 query) const { return first_row_ + in_span(query) / group_; }
   DEVICE u32 head_of(u32 query) const { return block_y() * group_ + in_span(query) % group_; }
-  DEVICE u32 offset_of(u32 query) const {
-    return (row_of(query) * args_.heads + head_of(query)) * args_.head_size;
+  DEVICE u32 offset_of(u32 query, u32 size) const {
+    return (row_of(query) * args_.heads + head_of(query)) * size;
+  }
+
+  // The first key that any of the block's queries sees.
+  DEVICE u32 start() const { return first_visible(args_, position_of(0)); }
+  DEVICE u32 last_visible(u32 query) const {
+    if constexpr (kIsGeneral<Args>) {
+      if (args_.sees_whole_span != 0) return first_position_ + last_query_ / group_;
+    }
+    return position_of(query);
+  }
+  DEVICE const float* queries() const {
+    if constexpr (kIsGeneral<Args>) return args_.queries;
+    return args_.scratch;
+  }
+
+  // A query may see nothing of its first tiles, so its peak starts finite.
+  DEVICE void begin_sums() {
+    constexpr float kBelowAnyScore = -1e30F;
+    UNROLL
+    for (u32 q = 0; q < 4; ++q) {
+      const bool has_sink = args_.sinks != nullptr;
+      peaks_[q] = has_sink ? args_.sinks[head_of(patch_query() + q)] : kBelowAnyScore;
+      totals_[q] = has_sink && patch_column() == 0 ? 1 : 0;
+    }
   }
 
   // Zero beyond the head or the keys: what lies there may be NaN.
   DEVICE Kv load_chunk(const u8* plane, u32 chunk, u32 position, u32 end) const {
     Kv loaded{};
-    if (chunk * kChunk < args_.head_size && position < end) {
-      loaded.load(plane, args_.head_size, chunk, position % kPageTokens);
+    if (chunk * kChunk < key_size(args_) && position < end && position >= start()) {
+      loaded.load(plane, key_size(args_), chunk, position % kPageTokens);
     }
     return loaded;
   }
 
   DEVICE void stage_queries_and_keys(const u8* keys, u32 first, u32 end, u32 slab) const {
-    const float* query = args_.scratch + offset_of(loaded_item());
+    const float* query = queries() + offset_of(loaded_item(), key_size(args_));
     Kv key[kThreadChunks];
     Float4 quads[2 * kThreadChunks] = {};
     UNROLL
     for (u32 n = 0; n < kThreadChunks; ++n) {
       const u32 chunk = slab * (kPrefillTile / kChunk) + loaded_chunk(n);
       key[n] = load_chunk(keys, chunk, first + loaded_item(), end);
-      if (chunk * kChunk >= args_.head_size) continue;
+      if (chunk * kChunk >= key_size(args_)) continue;
       quads[2 * n] = load_constant(&view<Float4>(query + chunk * kChunk));
       quads[2 * n + 1] = load_constant(&view<Float4>(query + chunk * kChunk + 4));
     }
@@ -164,11 +189,13 @@ class PrefillAttention {
   DEVICE void soften(u32 first, float (&scores)[4][4]) {
     UNROLL
     for (u32 q = 0; q < 4; ++q) {
-      const u32 position = position_of(patch_query() + q);
+      const u32 last = last_visible(patch_query() + q);
+      const u32 earliest = first_visible(args_, last);
       float peak = peaks_[q];
       UNROLL
       for (u32 k = 0; k < 4; ++k) {
-        const bool is_visible = first + patch_column() + k <= position;
+        const u32 key = first + patch_column() + k;
+        const bool is_visible = key <= last && key >= earliest;
         scores[q][k] = is_visible ? scores[q][k] * args_.score_scale : -kInfinity;
         peak = larger(peak, scores[q][k]);
       }
@@ -201,18 +228,18 @@ class PrefillAttention {
           result[j] =
               sums_[slab][q][j] * scale * output_gate(args_, row_of(query), head_of(query), at + j);
         }
-        view<Float4>(args_.output + offset_of(query) + at) = result;
+        view<Float4>(args_.output + offset_of(query, args_.head_size) + at) = result;
       }
     }
   }
 
-  const AttentionArgs& args_;
+  const Args& args_;
   const u32 group_;
   u32 first_query_ = 0;
   u32 last_query_ = 0;
   u32 first_row_ = 0;
   u32 first_position_ = 0;
-  u32 first_page_ = 0;
+  u32 home_ = 0;
   float peaks_[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
   float totals_[4] = {};  // Over this thread's keys.
   float sums_[Slabs][4][4] = {};

@@ -1,4 +1,4 @@
-// Every attention kernel for one KV type. Compiled once for each, as VARIANT.
+// The kernels for plain attention. Compiled once for each KV type, as VARIANT.
 
 #include "kernels/cuda/device/attend_decode.cuh"
 #include "kernels/cuda/device/attend_prefill.cuh"

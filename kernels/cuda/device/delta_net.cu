@@ -23,9 +23,17 @@ DEVICE u32 channel_count(const DeltaNetArgs& args) {
   return vector_count(args) * kSize;
 }
 
+DEVICE u32 key_head_of(const DeltaNetArgs& args, u32 head) {
+  return head / args.adjacent_values % args.key_heads;
+}
+// True for one of each key head's value heads.
+DEVICE bool stands_for_key(const DeltaNetArgs& args, u32 head) {
+  return head == key_head_of(args, head) * args.adjacent_values;
+}
+
 // `part` is 0 for a value head's query, 1 for its key and 2 for its value.
 DEVICE u32 vector_of(const DeltaNetArgs& args, u32 head, u32 part) {
-  return part * args.key_heads + (part < 2 ? head % args.key_heads : head);
+  return part * args.key_heads + (part < 2 ? key_head_of(args, head) : head);
 }
 
 DEVICE float* state_of(const DeltaNetArgs& args, u32 state) {
@@ -261,7 +269,7 @@ class Run {
   DEVICE void write_journal() const {
     const u32 first = settled_ > span_.position ? settled_ : span_.position;
     for_each_vector(first, end_, [&](u32 position, u32 which) {
-      if (which < 2 && head() >= args_.key_heads) return;
+      if (which < 2 && !stands_for_key(args_, head())) return;
       copy_vector(vector_of(args_, head(), which), inputs_at(position), journal_at(position));
       if (which == 2 && lane_index() == 0) journal_gates(position) = raw_gates_at(position);
     });
@@ -270,7 +278,7 @@ class Run {
   // Several heads read a query's and a key's history, so the last of them writes it.
   DEVICE void write_history() const {
     const bool is_last =
-        arrives_last(args_.arrivals + block_y() * args_.key_heads + head() % args_.key_heads,
+        arrives_last(args_.arrivals + block_y() * args_.key_heads + key_head_of(args_, head()),
                      args_.value_heads / args_.key_heads);
     const u32 count = smaller(settled_ - first_, kConvHistory - 1);
     for_each_vector(settled_ - count, settled_, [&](u32 position, u32 which) {
@@ -314,7 +322,7 @@ KERNEL_WITHIN(DIEMUX_JOIN(delta_step_, VARIANT), DeltaNetArgs, 80) {
   sync_block();
   if (warp_index() == 3) {
     finish_head(args, row, head, vectors[3]);
-  } else if (warp_index() == 2 || (warp_index() < 2 && head < args.key_heads)) {
+  } else if (warp_index() == 2 || (warp_index() < 2 && stands_for_key(args, head))) {
     remember(args, row, vector_of(args, head, warp_index()));
   }
 }

@@ -108,6 +108,46 @@ DEVICE u8* key_plane(const AttentionArgs& args, u32 first_page, u32 position, u3
   return args.pages + u64{page * args.kv_heads + kv_head} * 2 * args.plane_bytes;
 }
 
+// What differs between the two kinds of attention kernel. A sequence's `home` is where the step
+// lists its pages, or else its state.
+template <typename Args>
+inline constexpr bool kIsGeneral = sizeof(Args) > sizeof(AttentionArgs);
+
+DEVICE u32 home_of(const AttentionArgs& /*args*/, u32 first_page, u32 /*state*/) {
+  return first_page;
+}
+DEVICE u32 home_of(const GeneralAttentionArgs& args, u32 first_page, u32 state) {
+  return args.ring_pages > 0 ? state : first_page;
+}
+
+DEVICE u8* key_plane(const GeneralAttentionArgs& args, u32 home, u32 position, u32 kv_head) {
+  const u32 page = args.ring_pages > 0
+                       ? home * args.ring_pages + position / kPageTokens % args.ring_pages
+                       : pages_of(args.step)[home + position / kPageTokens];
+  return args.pages + u64{page * args.kv_heads + kv_head} * args.planes * args.plane_bytes;
+}
+
+DEVICE u32 value_offset(const AttentionArgs& args) {
+  return args.plane_bytes;
+}
+DEVICE u32 value_offset(const GeneralAttentionArgs& args) {
+  return (args.planes - 1) * args.plane_bytes;
+}
+
+DEVICE u32 key_size(const AttentionArgs& args) {
+  return args.head_size;
+}
+DEVICE u32 key_size(const GeneralAttentionArgs& args) {
+  return args.key_size;
+}
+
+DEVICE u32 first_visible(const AttentionArgs& /*args*/, u32 /*position*/) {
+  return 0;
+}
+DEVICE u32 first_visible(const GeneralAttentionArgs& args, u32 position) {
+  return position >= args.window ? position + 1 - args.window : 0;
+}
+
 // One head in a warp's registers, with its norm if it has one.
 class RawHead {
  public:

@@ -22,6 +22,12 @@ DEVICE u32 rank_among(const u32* keys, u32 first, u32 end, u32 stride, u32 place
   return ranks[0] + ranks[1] + ranks[2] + ranks[3];
 }
 
+// Keys order every NaN too, so the ranks are always a permutation. A NaN ranks first, and so
+// reaches the result.
+DEVICE u32 key_of_score(bool exists, float score) {
+  return !exists ? 0 : score != score ? ~0U : order_key(score);
+}
+
 // For a choice that was made in this launch.
 DEVICE Choice load_choice(const ChoiceArgs& args, u32 index) {
   const Choice& choice = args.choices[index];
@@ -36,9 +42,7 @@ DEVICE void choose_experts(const ChoiceArgs& args, u32 row, ChoiceMemory& memory
   for (u32 expert = thread_index(); expert < heats * kWarpLanes; expert += kBlockThreads) {
     const bool exists = expert < args.experts;
     const float score = exists ? load_fresh(args.scores + row * args.experts + expert) : 0;
-    // Keys order every NaN too, so the ranks are always a permutation. A NaN ranks first, and so
-    // reaches the result.
-    memory.keys[expert] = !exists ? 0 : score != score ? ~0U : order_key(score);
+    memory.keys[expert] = key_of_score(exists, score);
   }
   static_assert(sizeof memory.finalists / 4 == kBlockThreads);
   memory.finalists[thread_index()] = 0;
@@ -72,8 +76,8 @@ DEVICE void choose_experts(const ChoiceArgs& args, u32 row, ChoiceMemory& memory
   if (warp_index() != 0) return;
   const bool is_used = lane_index() < args.used;
   const u32 expert = memory.chosen[is_used ? lane_index() : 0];
-  const float lead =
-      from_order_key(memory.keys[expert]) - from_order_key(memory.keys[memory.chosen[0]]);
+  const float score = from_order_key(memory.keys[expert]);
+  const float lead = score - from_order_key(memory.keys[memory.chosen[0]]);
   const float weight = is_used ? exponential(lead) : 0;
   const float sum = warp_reduce(weight, kRouteMaxUsed);
   u32 place = 0;
@@ -81,7 +85,7 @@ DEVICE void choose_experts(const ChoiceArgs& args, u32 row, ChoiceMemory& memory
   for (u32 other = 0; other < kRouteMaxUsed; ++other) place += memory.chosen[other] < expert;
   if (!is_used) return;
   args.choices[row * args.used + place] = {expert, slice_of_expert(expert, args.experts),
-                                           divide(weight, sum)};
+                                           args.is_routed != 0 ? score : divide(weight, sum)};
 }
 
 }  // namespace diemux::kernels::cuda

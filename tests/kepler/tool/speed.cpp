@@ -29,7 +29,7 @@ kernels::Program whole_program(const SpeedOptions& options) {
                  : options.kv == "f32" ? kernels::KvType::kF32
                                        : kernels::KvType::kQ8_0,
       .kv_pages = facts.attention_layers > 0 ? kernels::kMaxSpans * kernels::pages_for(context) : 0,
-      .states = facts.recurrent ? kernels::kMaxSpans : 0,
+      .states = facts.has_states() ? kernels::kMaxSpans : 0,
       .context = context,
       .step_rows = std::max(options.chunk, 512U),
       .step_outputs = kernels::kMaxSpans,

@@ -99,6 +99,10 @@ void StepTimer::fill_what_routes() {
     if (const auto* embed = std::get_if<Embed>(&operation)) {
       upload(embed->table, (program_.capacity.step_rows + kTileRows - 1) / kTileRows * kTileRows);
     }
+    if (const auto* rescale = std::get_if<Rescale>(&operation);
+        rescale && rescale->scale != kNone) {
+      upload(rescale->scale, 1);
+    }
     if (const auto* join = std::get_if<Join>(&operation)) upload(join->embedding_norm, 1);
     if (const auto* project = std::get_if<Project>(&operation)) {
       // Every norm, since the launch that stands for the router's may be another's.

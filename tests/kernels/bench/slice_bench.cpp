@@ -58,7 +58,7 @@ class SliceBench {
   RingShape shape_for(std::uint32_t ranks) const {
     const arch::Facts& facts = model_.facts();
     return {.capacity = {.kv_pages = 1,
-                         .states = facts.recurrent ? 1U : 0U,
+                         .states = facts.has_states() ? 1U : 0U,
                          .context = kPageTokens,
                          .step_rows = kMaxSpans,
                          .step_outputs = kMaxSpans},

@@ -36,6 +36,13 @@ TEST_P(Ranks, ShareADraftModelAndWaitOnStandby) {
   EXPECT_TRUE(agree_with_one_die(played, Launching::kOnStandby));
 }
 
+TEST_P(Ranks, ShareWindowsLatentsAndActivations) {
+  for (const char* name : {"attention_F32_window40", "attention_F32_latent96", "rows",
+                           "experts_biased", "experts_routed", "delta_net_32_adjacent"}) {
+    EXPECT_TRUE(agree_with_one_die(*std::ranges::find(all_cases(), name, &Case::name))) << name;
+  }
+}
+
 std::vector<Setting> settings() {
   std::vector<Setting> all;
   for (const bool is_cuda : {false, true}) {
