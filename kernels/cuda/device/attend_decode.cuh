@@ -59,11 +59,13 @@ class DecodeAttention {
     for (u32 at = first; at < end; at += kDecodeTileKeys) {
       const u32 next = at + kDecodeTileKeys;
       const u8* next_keys = key_plane(args_, home, smaller(next, end - 1), kv_head_);
-      score(keys, at, end);
+      const u8* values = keys + value_offset(args_);
+      score(keys, values, at, end);
       sync_block();
       if (warp_index() < Heads) soften(at, end - at);
       sync_block();
-      weigh(keys + value_offset(args_), next_keys, at, end);
+      if constexpr (kParts > 1) weigh_in_parts(values, next_keys, next, end);
+      if constexpr (kParts == 1) weigh(values, next_keys, next, end);
       keys = next_keys;
     }
     gather_sums();
@@ -103,12 +105,18 @@ class DecodeAttention {
     return part * kHeldSlabs * kBlockWarps + thread_index() / kKeyLanes;
   }
   DEVICE static u32 value_key(u32 n) { return n * kKeyLanes + thread_index() % kKeyLanes; }
-  DEVICE void load(u32 n, const u8* plane, u32 chunk, u32 position, u32 end) {
-    loaded_[n % kLoads].load(plane, key_size(args_), smaller(chunk, chunks_ - 1),
-                             smaller(position < start_ ? start_ : position, end - 1) % kPageTokens);
+  DEVICE void load(Kv& into, const u8* plane, u32 chunk, u32 position, u32 end) const {
+    if constexpr (kIsGeneral<Args>) position = position < start_ ? start_ : position;
+    // A wide head has too many chunks for each to keep its offset in a register.
+    const u32 chunks = kParts > 1 ? unhoisted(chunks_) : chunks_;
+    into.load(plane, key_size(args_), smaller(chunk, chunks - 1),
+              smaller(position, end - 1) % kPageTokens);
+  }
+  DEVICE static u32 key_position(u32 n, u32 first) {
+    return first + n % 2 * kWarpLanes + lane_index();
   }
   DEVICE void load_key(u32 n, const u8* keys, u32 first, u32 end) {
-    load(n, keys, key_chunk(n), first + n % 2 * kWarpLanes + lane_index(), end);
+    load(loaded_[n], keys, key_chunk(n), key_position(n, first), end);
   }
 
   DEVICE void load_first_keys(const u8* keys, u32 first, u32 end) {
@@ -164,35 +172,62 @@ class DecodeAttention {
     }
   }
 
-  DEVICE void score(const u8* keys, u32 first, u32 end) {
-    const u8* values = keys + value_offset(args_);
-    Float2 scores[Heads] = {};
+  DEVICE static void score_chunk(const Kv& one, const Kv& other, u32 chunk,
+                                 Float2 (&scores)[Heads]) {
     UNROLL
-    for (u32 n = 0; n < 2 * KeySlabs; n += 2) {
-      const u32 held = n % kLoads;
+    for (u32 i = 0; i < kChunk; i += 2) {
+      const float k[2][2] = {{one[i], one[i + 1]}, {other[i], other[i + 1]}};
       UNROLL
-      for (u32 i = 0; i < kChunk; i += 2) {
-        const float k[2][2] = {{loaded_[held][i], loaded_[held][i + 1]},
-                               {loaded_[held + 1][i], loaded_[held + 1][i + 1]}};
+      for (u32 h = 0; h < Heads; ++h) {
+        const Float2 q = view<Float2>(&shared().heads[h][chunk * kChunk + i]);
         UNROLL
-        for (u32 h = 0; h < Heads; ++h) {
-          const Float2 q = view<Float2>(&shared().heads[h][key_chunk(n) * kChunk + i]);
-          UNROLL
-          for (u32 j = 0; j < 4; ++j) {
-            scores[h][j % 2] = fused(q[j / 2], k[j % 2][j / 2], scores[h][j % 2]);
-          }
+        for (u32 j = 0; j < 4; ++j) {
+          scores[h][j % 2] = fused(q[j / 2], k[j % 2][j / 2], scores[h][j % 2]);
         }
       }
-      if (n + kLoads < 2 * KeySlabs) {
-        load_key(n + kLoads, keys, first, end);
-        load_key(n + kLoads + 1, keys, first, end);
-      } else {
-        load(held, values, value_chunk(), first + value_key(held), end);
-        load(held + 1, values, value_chunk(), first + value_key(held + 1), end);
+    }
+  }
+
+  DEVICE void score(const u8* keys, const u8* values, u32 first, u32 end) {
+    Float2 scores[Heads] = {};
+    if constexpr (kParts > 1) {
+      score_in_parts(keys, values, first, end, scores);
+    } else {
+      UNROLL
+      for (u32 n = 0; n < kLoads; n += 2) {
+        score_chunk(loaded_[n], loaded_[n + 1], key_chunk(n), scores);
+        load(loaded_[n], values, value_chunk(), first + value_key(n), end);
+        load(loaded_[n + 1], values, value_chunk(), first + value_key(n + 1), end);
       }
     }
     UNROLL
     for (u32 h = 0; h < Heads; ++h) shared().scores[h][warp_index()][lane_index()] = scores[h];
+  }
+
+  DEVICE void score_in_parts(const u8* keys, const u8* values, u32 first, u32 end,
+                             Float2 (&scores)[Heads]) {
+    constexpr bool kHasTail = 64 * KeySlabs > kSize;
+    Kv tail[2] = {};
+    UNROLL
+    for (u32 n = 0; kHasTail && n < 2; ++n) {
+      load(tail[n], keys, key_chunk(kParts * kLoads), key_position(n, first), end);
+    }
+    // Unrolled, it would load the next part at once, into registers that there are not.
+    UNROLL_BY(1)
+    for (u32 part = 0; part < kParts; ++part) {
+      const bool is_last = part + 1 == kParts;
+      UNROLL
+      for (u32 n = 0; n < kLoads; n += 2) {
+        score_chunk(loaded_[n], loaded_[n + 1], key_chunk(part * kLoads + n), scores);
+        UNROLL
+        for (u32 m = n; m < n + 2; ++m) {
+          load(loaded_[m], is_last ? values : keys,
+               is_last ? value_chunk() : key_chunk((part + 1) * kLoads + m),
+               is_last ? first + value_key(m) : key_position(m, first), end);
+        }
+      }
+    }
+    if constexpr (kHasTail) score_chunk(tail[0], tail[1], key_chunk(kParts * kLoads), scores);
   }
 
   // Warp h turns head h's scores into weights, and keeps its running maximum and sum.
@@ -219,21 +254,12 @@ class DecodeAttention {
     if (lane_index() == 0) shared().factors[h] = factor;
   }
 
-  DEVICE void weigh(const u8* values, const u8* next_keys, u32 first, u32 end) {
-    UNROLL
-    for (u32 part = 0; part < kParts; ++part) {
-      weigh_part(sums_[part], [&](u32 n) {
-        if (part + 1 == kParts) return load_key(n, next_keys, first + kDecodeTileKeys, end);
-        load(n, values, value_chunk(part + 1), first + value_key(n), end);
-      });
-    }
-  }
-
-  template <typename LoadNext>
-  DEVICE void weigh_part(float (&sums)[Heads][kChunk], LoadNext load_next) {
+  // Each value that is used makes room for one of the next part, or else for a key of the next
+  // tile.
+  DEVICE void weigh(const u8* values, const u8* next_keys, u32 next, u32 end, bool is_last = true) {
     UNROLL
     for (u32 i = 0; i < Heads * kChunk; ++i) {
-      sums[i / kChunk][i % kChunk] *= shared().factors[i / kChunk];
+      sums_[0][i / kChunk][i % kChunk] *= shared().factors[i / kChunk];
     }
     UNROLL
     for (u32 n = 0; n < kLoads; ++n) {
@@ -243,9 +269,30 @@ class DecodeAttention {
                                  ? shared().weights[value_key(n)][0]
                                  : view<Float4>(&shared().weights[value_key(n)][h / 4 * 4])[h % 4];
         UNROLL
-        for (u32 i = 0; i < kChunk; ++i) sums[h][i] = fused(weight, loaded_[n][i], sums[h][i]);
+        for (u32 i = 0; i < kChunk; ++i)
+          sums_[0][h][i] = fused(weight, loaded_[n][i], sums_[0][h][i]);
       }
-      load_next(n);
+      if constexpr (kParts == 1) {
+        load_key(n, next_keys, next, end);
+      } else {
+        load(loaded_[n], is_last ? next_keys : values, is_last ? key_chunk(n) : value_chunk(1),
+             is_last ? key_position(n, next) : next - kDecodeTileKeys + value_key(n), end);
+      }
+    }
+  }
+
+  // Registers cannot be indexed, so the two parts' sums take turns in the first place.
+  DEVICE void weigh_in_parts(const u8* values, const u8* next_keys, u32 next, u32 end) {
+    static_assert(kParts == 2);
+    UNROLL_BY(1)
+    for (u32 part = 0; part < kParts; ++part) {
+      weigh(values, next_keys, next, end, part + 1 == kParts);
+      UNROLL
+      for (u32 i = 0; i < Heads * kChunk; ++i) {
+        const float first = sums_[0][i / kChunk][i % kChunk];
+        sums_[0][i / kChunk][i % kChunk] = sums_[1][i / kChunk][i % kChunk];
+        sums_[1][i / kChunk][i % kChunk] = first;
+      }
     }
   }
 
