@@ -1,5 +1,6 @@
 #include "model/convert/splits.h"
 
+#include <algorithm>
 #include <map>
 
 namespace diemux::convert {
@@ -28,6 +29,16 @@ std::string name_split(const std::vector<Json>& steps) {
       {R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
        R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
        "qwen35"},
+      {R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+       R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}|)"
+       R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+       "tekken"},
+      {R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+       R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+       R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+       R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}|)"
+       R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+       "gpt-4o"},
   };
   if (steps.size() == 1 && is_byte_level(steps[0], true)) return "gpt-2";
   if (steps.size() != 2) return "";
@@ -43,13 +54,26 @@ std::string name_split(const std::vector<Json>& steps) {
   return found == patterns.end() ? "" : found->second;
 }
 
+bool has_added_token(const Json& tokenizer, std::string_view text) {
+  return std::ranges::any_of(tokenizer["added_tokens"].items(), [text](const Json& entry) {
+    return entry["content"].string() == text;
+  });
+}
+
+bool marks_spaces(const Json& step) {
+  return step.equals(R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})");
+}
+
 }  // namespace
 
 std::string byte_level_split(const Json& tokenizer) {
   std::string split = name_split(steps_of(tokenizer["pre_tokenizer"], "pretokenizers"));
   if (split.empty())
     tokenizer["pre_tokenizer"].refuse(
-        "only the splits gpt-2, smollm, llama-bpe, qwen2 and qwen35 are supported");
+        "only the splits gpt-2, smollm, llama-bpe, qwen2, qwen35, tekken, gpt-4o and glm4 are "
+        "supported");
+  // The two cut text alike.
+  if (split == "llama-bpe" && has_added_token(tokenizer, "[gMASK]")) split = "glm4";
   // GGUF has no keys for these two: the split's name implies them.
   const std::vector<Json> normalizers = steps_of(tokenizer["normalizer"], "normalizers");
   const bool is_nfc = normalizers.size() == 1 && normalizers[0]["type"].string() == "NFC";
@@ -58,7 +82,8 @@ std::string byte_level_split(const Json& tokenizer) {
                                    (split.starts_with("qwen") ? " implies NFC" : " implies none"));
   }
   const Json whole_words = tokenizer["model"]["ignore_merges"];
-  if (whole_words.flag_or(false) != (split == "llama-bpe"))
+  const bool merges_all = split == "gpt-2" || split == "smollm" || split.starts_with("qwen");
+  if (whole_words.flag_or(false) == merges_all)
     whole_words.refuse("the split " + split + " implies otherwise");
   return split;
 }
@@ -74,12 +99,33 @@ bool adds_space_prefix(const Json& tokenizer) {
     tokenizer["pre_tokenizer"].refuse("SentencePiece does not cut text that way");
   const bool prepends =
       !normalizers.empty() && normalizers.front().equals(R"({"type": "Prepend", "prepend": "▁"})");
-  if (normalizers.size() != (prepends ? 2 : 1) ||
-      !normalizers.back().equals(
-          R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})")) {
+  if (normalizers.size() != (prepends ? 2 : 1) || !marks_spaces(normalizers.back())) {
     tokenizer["normalizer"].refuse("only marking spaces with ▁ is supported");
   }
   return prepends;
+}
+
+bool is_gemma_style(const Json& tokenizer) {
+  const std::vector<Json> normalizers = steps_of(tokenizer["normalizer"], "normalizers");
+  const std::vector<Json> splits = steps_of(tokenizer["pre_tokenizer"], "pretokenizers");
+  // It would cut at spaces, but by then there are none.
+  return normalizers.size() == 1 && marks_spaces(normalizers[0]) && splits.size() == 1 &&
+         splits[0]["type"].string() == "Split" && !splits[0]["invert"].flag_or(false) &&
+         splits[0]["pattern"]["String"].string_or("") == " ";
+}
+
+BertNormalizer bert_normalizer(const Json& tokenizer) {
+  if (!tokenizer["pre_tokenizer"].equals(R"({"type": "BertPreTokenizer"})")) {
+    tokenizer["pre_tokenizer"].refuse("WordPiece needs BERT's");
+  }
+  const Json normalizer = tokenizer["normalizer"];
+  if (normalizer["type"].string_or("") != "BertNormalizer" ||
+      !normalizer["clean_text"].flag_or(true) ||
+      !normalizer["handle_chinese_chars"].flag_or(true)) {
+    normalizer.refuse("WordPiece needs BERT's, with clean_text and handle_chinese_chars");
+  }
+  const bool lowercases = normalizer["lowercase"].flag_or(true);
+  return {lowercases, normalizer["strip_accents"].flag_or(lowercases)};
 }
 
 }  // namespace diemux::convert

@@ -14,4 +14,15 @@ std::string byte_level_split(const Json& tokenizer);
 // For SentencePiece: whether a space goes before the text.
 bool adds_space_prefix(const Json& tokenizer);
 
+// Whether it is Gemma's, which marks spaces and cuts nowhere.
+bool is_gemma_style(const Json& tokenizer);
+
+struct BertNormalizer {
+  bool lowercases;
+  bool strips_accents;
+};
+
+// For WordPiece.
+BertNormalizer bert_normalizer(const Json& tokenizer);
+
 }  // namespace diemux::convert

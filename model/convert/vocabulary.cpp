@@ -115,17 +115,59 @@ std::vector<float> scores_of(const Json& model, const Table& table) {
   return scores;
 }
 
-}  // namespace
+// Gemma 3 lists its runs of marked spaces as added tokens too. No text spells them: merges make
+// them.
+void add_gemma_pieces(const Json& model, Table& table, gguf::Metadata& metadata) {
+  if (model["ignore_merges"].flag_or(false)) model["ignore_merges"].refuse("Gemma's merges count");
+  mark_fallbacks(model, table);
+  for (std::size_t id = 0; id < table.tokens.size(); ++id) {
+    if (table.types[id] == kUserDefined && table.tokens[id].find("▁") != std::string::npos) {
+      table.types[id] = kNormal;
+    }
+  }
+  metadata.set("tokenizer.ggml.model", "gemma4");
+  metadata.set("tokenizer.ggml.add_space_prefix", false);
+  metadata.set("tokenizer.ggml.merges", read_merges(model));
+}
 
-TokenIds add_vocabulary(const Json& tokenizer, const Json& settings, std::uint32_t size,
-                        gguf::Metadata& metadata) {
+// GGUF marks a word's first piece, where WordPiece marks the later ones.
+void add_word_pieces(const Json& tokenizer, Table& table, gguf::Metadata& metadata) {
   const Json model = tokenizer["model"];
-  if (model["type"].string_or("BPE") != "BPE") model["type"].refuse("only BPE tokenizers convert");
+  if (model["continuing_subword_prefix"].string_or("##") != "##") {
+    model["continuing_subword_prefix"].refuse("only ## is supported");
+  }
+  if (model["max_input_chars_per_word"].number_or(100) != 100) {
+    model["max_input_chars_per_word"].refuse("only 100 is supported");
+  }
+  const BertNormalizer normalizer = bert_normalizer(tokenizer);
+  const auto id_of = [&](const std::string& text) {
+    if (!table.ids.contains(text))
+      model["type"].refuse("the token " + gguf::printable(text) + " is missing");
+    table.types[table.ids.at(text)] = kControl;
+    return table.ids.at(text);
+  };
+  metadata.set("tokenizer.ggml.model", "bert");
+  metadata.set("tokenizer.ggml.pre", "default");
+  metadata.set("tokenizer.ggml.normalizer.lowercase", normalizer.lowercases);
+  metadata.set("tokenizer.ggml.normalizer.strip_accents", normalizer.strips_accents);
+  metadata.set("tokenizer.ggml.bos_token_id", id_of("[CLS]"));
+  metadata.set("tokenizer.ggml.seperator_token_id", id_of("[SEP]"));  // So GGUF spells it.
+  metadata.set("tokenizer.ggml.unknown_token_id", id_of(model["unk_token"].string_or("[UNK]")));
+  for (std::size_t id = 0; id < table.tokens.size(); ++id) {
+    std::string& token = table.tokens[id];
+    if (table.types[id] == kNormal) token = token.starts_with("##") ? token.substr(2) : "▁" + token;
+  }
+}
+
+void add_merges(const Json& tokenizer, Table& table, gguf::Metadata& metadata) {
+  const Json model = tokenizer["model"];
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[affix].string_or("").empty()) model[affix].refuse("word affixes are not supported");
   }
-  Table table = read_tokens(tokenizer, settings, size);
-  if (model["byte_fallback"].flag_or(false)) {
+  const bool has_fallback = model["byte_fallback"].flag_or(false);
+  if (has_fallback && is_gemma_style(tokenizer)) {
+    add_gemma_pieces(model, table, metadata);
+  } else if (has_fallback) {
     metadata.set("tokenizer.ggml.model", "llama");
     metadata.set("tokenizer.ggml.pre", "default");
     metadata.set("tokenizer.ggml.add_space_prefix", adds_space_prefix(tokenizer));
@@ -136,6 +178,21 @@ TokenIds add_vocabulary(const Json& tokenizer, const Json& settings, std::uint32
     metadata.set("tokenizer.ggml.pre", byte_level_split(tokenizer));
     metadata.set("tokenizer.ggml.merges", read_merges(model));
   }
+}
+
+}  // namespace
+
+TokenIds add_vocabulary(const Json& tokenizer, const Json& settings, std::uint32_t size,
+                        gguf::Metadata& metadata) {
+  const Json model = tokenizer["model"];
+  // The oldest files name no type.
+  const std::string type =
+      model["type"].string_or(model["max_input_chars_per_word"] ? "WordPiece" : "BPE");
+  if (type != "BPE" && type != "WordPiece") {
+    model["type"].refuse("only BPE and WordPiece tokenizers convert");
+  }
+  Table table = read_tokens(tokenizer, settings, size);
+  (type == "BPE" ? add_merges : add_word_pieces)(tokenizer, table, metadata);
   metadata.set("tokenizer.ggml.tokens", std::move(table.tokens));
   metadata.set("tokenizer.ggml.token_type", std::move(table.types));
   return std::move(table.ids);

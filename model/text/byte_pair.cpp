@@ -1,13 +1,10 @@
 // Byte-level BPE, as in GPT-2, Llama 3 and Qwen.
 
-#include <fmt/core.h>
-
 #include <array>
-#include <stdexcept>
 #include <unordered_map>
 
 #include "model/text/encoding.h"
-#include "model/text/merger.h"
+#include "model/text/merge_table.h"
 #include "model/text/utf8.h"
 #include "model/text/word_splitter.h"
 
@@ -53,10 +50,8 @@ class BytePairEncoding : public Encoding {
     for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
       byte_tokens_[byte] = find_word(std::string(1, static_cast<char>(byte)));
     }
-    merges_.reserve(vocabulary.merges.size());
-    for (std::size_t rank = 0; rank < vocabulary.merges.size(); ++rank) {
-      add_merge(vocabulary.merges[rank], rank);
-    }
+    merges_.read(vocabulary.merges,
+                 [this](std::string_view spelling) { return find_word(spelled_bytes(spelling)); });
     if (!splitter_.rule().keeps_known_words) words_ = decltype(words_)();
   }
 
@@ -74,10 +69,7 @@ class BytePairEncoding : public Encoding {
         // Like the reference, skip a byte that has no token. SmolLM2 lacks a few.
         if (byte_tokens_[byte] != kNoToken) symbols.push_back({byte_tokens_[byte], 0, 1});
       }
-      merger.run(symbols, [this](const Symbol& left, const Symbol& right) {
-        const auto found = merges_.find(pair_key(left.token, right.token));
-        return found == merges_.end() ? std::nullopt : std::optional(found->second);
-      });
+      merges_.apply(merger, symbols);
       for (const Symbol& symbol : symbols) out.push_back(symbol.token);
     });
   }
@@ -86,32 +78,16 @@ class BytePairEncoding : public Encoding {
   bool usually_adds_bos() const override { return splitter_.rule().adds_bos; }
 
  private:
-  static std::uint64_t pair_key(Token left, Token right) {
-    return std::uint64_t{left} << 32 | right;
-  }
-
   Token find_word(const std::string& bytes) const {
     const auto found = words_.find(bytes);
     return found == words_.end() ? kNoToken : found->second;
-  }
-
-  void add_merge(std::string_view merge, std::size_t rank) {
-    const std::size_t space = merge.find(' ', 1);
-    if (space == std::string_view::npos) {
-      throw std::runtime_error(fmt::format("the tokenizer's merge {} is not a pair", rank));
-    }
-    const std::string left = spelled_bytes(merge.substr(0, space));
-    const std::string right = spelled_bytes(merge.substr(space + 1));
-    const Token joined = find_word(left + right);
-    if (joined == kNoToken) return;
-    merges_[pair_key(find_word(left), find_word(right))] = {static_cast<float>(rank), joined};
   }
 
   const std::vector<std::string>& spellings_;
   WordSplitter splitter_;
   std::unordered_map<std::string, Token> words_;
   std::array<Token, 256> byte_tokens_;
-  std::unordered_map<std::uint64_t, Merge> merges_;
+  MergeTable merges_;
 };
 
 }  // namespace

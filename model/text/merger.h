@@ -1,6 +1,6 @@
 #pragma once
 
-// The step that both families share: join the best pair of neighbours until none can be joined.
+// The step that all kinds of BPE share: join the best pair of neighbours until none can be joined.
 
 #include <algorithm>
 #include <cstdint>

@@ -8,6 +8,7 @@
 #include "model/gguf/io.h"
 #include "model/text/encoding.h"
 #include "model/text/merger.h"
+#include "model/text/special_tokens.h"
 #include "model/text/utf8.h"
 
 namespace diemux::text {
@@ -17,33 +18,6 @@ constexpr std::size_t kMaxTokens = 1 << 22;
 constexpr std::size_t kMaxAddedTokenBytes = 256;
 constexpr std::size_t kMaxTextBytes = 64 << 20;
 
-// Files name one or two of a model's stop tokens, and models use the others too.
-constexpr std::string_view kStopSpellings[] = {"<|im_end|>",     "<|endoftext|>", "<|eot_id|>",
-                                               "<|eom_id|>",     "<|end|>",       "</s>",
-                                               "<|end_of_text|>"};
-// The reply parser has to see these, and clients send them back in assistant turns.
-constexpr std::string_view kReplyMarkers[] = {"<think>", "</think>", "<tool_call>", "</tool_call>"};
-
-template <typename Range, typename Item>
-bool contains(const Range& range, const Item& item) {
-  return std::find(std::begin(range), std::end(range), item) != std::end(range);
-}
-
-// Fine-tuned models often add <|im_start|> and its like without marking them.
-bool looks_like_control(std::string_view spelling) {
-  return spelling.size() > 4 && spelling.starts_with("<|") && spelling.ends_with("|>") &&
-         spelling.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", 2) ==
-             spelling.size() - 2;
-}
-
-TokenType effective_type(std::string_view spelling, TokenType declared) {
-  if (declared == TokenType::kControl && contains(kReplyMarkers, spelling)) {
-    return TokenType::kUserDefined;
-  }
-  if (declared == TokenType::kUnknown || looks_like_control(spelling)) return TokenType::kControl;
-  return declared;
-}
-
 void check_consistent(const Vocabulary& vocabulary) {
   const std::size_t size = vocabulary.tokens.size();
   if (size == 0 || size > kMaxTokens || vocabulary.types.size() != size) {
@@ -51,7 +25,8 @@ void check_consistent(const Vocabulary& vocabulary) {
                                          vocabulary.types.size()));
   }
   std::vector<Token> named = vocabulary.turn_ends;
-  named.insert(named.end(), {vocabulary.bos.value_or(0), vocabulary.eos.value_or(0)});
+  named.insert(named.end(), {vocabulary.bos.value_or(0), vocabulary.eos.value_or(0),
+                             vocabulary.separator.value_or(0), vocabulary.unknown.value_or(0)});
   if (const Token last = *std::max_element(named.begin(), named.end()); last >= size) {
     throw std::runtime_error(
         fmt::format("the tokenizer names token {}, but has only {} tokens", last, size));
@@ -61,9 +36,11 @@ void check_consistent(const Vocabulary& vocabulary) {
 std::unique_ptr<Encoding> make_encoding(const Vocabulary& vocabulary) {
   if (vocabulary.model == "gpt2") return byte_pair_encoding(vocabulary);
   if (vocabulary.model == "llama") return sentence_piece_encoding(vocabulary);
+  if (vocabulary.model == "gemma4") return ranked_piece_encoding(vocabulary);
+  if (vocabulary.model == "bert") return word_piece_encoding(vocabulary);
   throw std::runtime_error(
       fmt::format("the tokenizer '{}' is not supported; these are: gpt2 (byte-level BPE), llama "
-                  "(SentencePiece)",
+                  "(SentencePiece), gemma4, bert (WordPiece)",
                   gguf::printable(vocabulary.model)));
 }
 
@@ -110,7 +87,8 @@ class Tokenizer::Impl {
  public:
   explicit Impl(Vocabulary source) : vocabulary(std::move(source)) {
     check_consistent(vocabulary);
-    for (Token token = 0; token < vocabulary.tokens.size(); ++token) classify(token);
+    stop_tokens = settle_special_tokens(vocabulary);
+    for (Token token = 0; token < vocabulary.tokens.size(); ++token) add_if_special(token);
     encoding = make_encoding(vocabulary);
     vocabulary.merges = std::vector<std::string>();
     for (Token token = 0; token < vocabulary.tokens.size(); ++token) {
@@ -148,6 +126,14 @@ class Tokenizer::Impl {
     return tokens;
   }
 
+  bool wants_bos() const {
+    return vocabulary.bos && vocabulary.add_bos.value_or(encoding->usually_adds_bos());
+  }
+
+  std::optional<Token> passage_end() const {
+    return vocabulary.separator || !vocabulary.add_eos ? vocabulary.separator : vocabulary.eos;
+  }
+
   bool is_control(Token token) const { return vocabulary.types[token] == TokenType::kControl; }
 
   Vocabulary vocabulary;
@@ -158,18 +144,12 @@ class Tokenizer::Impl {
   std::vector<std::size_t> byte_offsets{0};
 
  private:
-  void classify(Token token) {
-    const std::string& spelling = vocabulary.tokens[token];
-    TokenType& type = vocabulary.types[token];
-    type = effective_type(spelling, type);
-    const bool is_named_stop = token == vocabulary.eos || contains(vocabulary.turn_ends, token);
-    if (type == TokenType::kUserDefined && (is_named_stop || token == vocabulary.bos)) {
-      type = TokenType::kControl;
-    }
-    if (is_named_stop || (is_control(token) && contains(kStopSpellings, spelling))) {
-      stop_tokens.push_back(token);
-    }
-    if (is_control(token) || type == TokenType::kUserDefined) added.add(spelling, token);
+  void add_if_special(Token token) {
+    std::string& spelling = vocabulary.tokens[token];
+    const bool is_text = vocabulary.types[token] == TokenType::kUserDefined;
+    // Gemma 3 has such tokens for runs of spaces.
+    if (is_text && vocabulary.model == "llama") spelling = with_spaces(spelling);
+    if (is_text || is_control(token)) added.add(spelling, token);
   }
 };
 
@@ -185,11 +165,34 @@ std::vector<Token> Tokenizer::encode(std::string_view text) const {
 std::vector<Token> Tokenizer::encode_prompt(std::string_view text,
                                             const ControlFilter& filter) const {
   std::vector<Token> tokens = impl_->encode(text, filter);
-  const bool wants_bos = impl_->vocabulary.add_bos.value_or(impl_->encoding->usually_adds_bos());
-  if (wants_bos && bos() && (tokens.empty() || tokens.front() != bos())) {
+  if (impl_->wants_bos() && (tokens.empty() || tokens.front() != bos())) {
     tokens.insert(tokens.begin(), *bos());
   }
   return tokens;
+}
+
+std::vector<Token> Tokenizer::encode_passage(std::string_view text) const {
+  std::vector<Token> tokens = encode(text);
+  if (impl_->wants_bos()) tokens.insert(tokens.begin(), *bos());
+  if (const std::optional<Token> end = impl_->passage_end()) tokens.push_back(*end);
+  return tokens;
+}
+
+Tokenizer::Pair Tokenizer::encode_pair(std::string_view first, std::string_view second) const {
+  const std::optional<Token> separator = impl_->vocabulary.separator;
+  if (!separator) throw InputError("this model's tokenizer has no separator for a pair of texts");
+  Pair pair{encode_passage(first)};
+  pair.first_size = pair.tokens.size();
+  std::ranges::copy(encode(second), std::back_inserter(pair.tokens));
+  pair.tokens.push_back(*separator);
+  return pair;
+}
+
+std::optional<Token> Tokenizer::find_control(std::string_view spelling) const {
+  const Token token = impl_->added.match(spelling, [&](Token found) {
+    return impl_->is_control(found) && impl_->vocabulary.tokens[found] == spelling;
+  });
+  return token == kNoToken ? std::nullopt : std::optional(token);
 }
 
 std::string_view Tokenizer::bytes(Token token) const {
@@ -220,7 +223,7 @@ const std::vector<Token>& Tokenizer::stop_tokens() const {
 }
 
 bool Tokenizer::is_stop(Token token) const {
-  return contains(stop_tokens(), token);
+  return std::ranges::count(stop_tokens(), token) > 0;
 }
 
 bool Tokenizer::adds_space_prefix() const {

@@ -25,6 +25,11 @@ class Tokenizer {
   // Whether the control token spelled at these bytes of the text is meant as one.
   using ControlFilter = std::function<bool(std::size_t offset, std::size_t size)>;
 
+  struct Pair {
+    std::vector<Token> tokens;
+    std::size_t first_size = 0;  // So many have BERT's token type 0, and the rest have type 1.
+  };
+
   // Throws std::runtime_error, naming what is unsupported or inconsistent.
   explicit Tokenizer(Vocabulary vocabulary);
   ~Tokenizer();
@@ -35,6 +40,14 @@ class Tokenizer {
   // A whole prompt. Starts with one BOS if the model wants it, whether or not the text spells it.
   // Without a filter every control token is read, as a plain completion needs.
   std::vector<Token> encode_prompt(std::string_view text, const ControlFilter& filter = {}) const;
+
+  // Text to embed, between [CLS] and [SEP], or between the BOS and EOS that the file asks for.
+  // Reads no control tokens.
+  std::vector<Token> encode_passage(std::string_view text) const;
+  // As [CLS] first [SEP] second [SEP]. Throws InputError if the tokenizer is not WordPiece.
+  Pair encode_pair(std::string_view first, std::string_view second) const;
+
+  std::optional<Token> find_control(std::string_view spelling) const;
 
   // What a token adds to a reply; maybe only part of a character. Empty for control tokens, and
   // for ids past the vocabulary, which a padded output layer can produce.

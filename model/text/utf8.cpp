@@ -33,12 +33,10 @@ Sequence first_sequence(std::string_view bytes) {
   return {Sequence::kWhole, size};
 }
 
-std::vector<utf8proc_int32_t> decompose(std::string_view text) {
+std::vector<utf8proc_int32_t> decompose(std::u32string_view text) {
   std::vector<utf8proc_int32_t> codes;
-  while (!text.empty()) {
-    utf8proc_int32_t code = 0;
-    text.remove_prefix(utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                        text.size(), &code));
+  for (const char32_t character : text) {
+    const auto code = static_cast<utf8proc_int32_t>(character);
     utf8proc_int32_t parts[4];  // Unicode promises that none is longer.
     const auto count = utf8proc_decompose_char(code, parts, 4, UTF8PROC_DECOMPOSE, nullptr);
     codes.insert(codes.end(), parts, parts + count);
@@ -58,7 +56,7 @@ void order_marks(std::vector<utf8proc_int32_t>& codes) {
 }
 
 std::string compose(std::string_view text) {
-  std::vector<utf8proc_int32_t> codes = decompose(text);
+  std::vector<utf8proc_int32_t> codes = decompose(to_codes(text));
   order_marks(codes);
   codes.push_back(0);  // Room for the terminator that utf8proc writes.
   const auto size =
@@ -116,6 +114,24 @@ std::string to_nfc(std::string_view text) {
     text.remove_prefix(size);
   }
   return result;
+}
+
+std::u32string to_codes(std::string_view text) {
+  std::u32string codes;
+  while (!text.empty()) {
+    utf8proc_int32_t code = 0;
+    const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                       text.size(), &code);
+    codes += size > 0 ? static_cast<char32_t>(code) : U'\uFFFD';
+    text.remove_prefix(size > 0 ? size : 1);
+  }
+  return codes;
+}
+
+std::u32string to_nfd(std::u32string_view text) {
+  std::vector<utf8proc_int32_t> codes = decompose(text);
+  order_marks(codes);
+  return {codes.begin(), codes.end()};
 }
 
 }  // namespace diemux::text

@@ -26,4 +26,9 @@ class Utf8Assembler {
 // Unicode's normal form C, of valid UTF-8.
 std::string to_nfc(std::string_view text);
 
+// A byte that is not UTF-8 reads as U+FFFD.
+std::u32string to_codes(std::string_view text);
+// Unicode's normal form D.
+std::u32string to_nfd(std::u32string_view text);
+
 }  // namespace diemux::text

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "model/gguf/file.h"
 
 namespace diemux::text {
@@ -17,6 +19,35 @@ std::vector<TokenType> read_types(const gguf::Metadata& metadata, std::size_t co
                                                    : static_cast<TokenType>(type));
   }
   return types;
+}
+
+// Older files leave out what BERT's own vocabulary has.
+void read_word_piece_settings(const gguf::Metadata& metadata, Vocabulary& vocabulary) {
+  const auto find = [&](const char* key, std::string_view spelling) -> std::optional<Token> {
+    if (metadata.has(key)) return metadata.get<Token>(key);
+    const auto found = std::ranges::find(vocabulary.tokens, spelling);
+    if (found == vocabulary.tokens.end()) return std::nullopt;
+    return found - vocabulary.tokens.begin();
+  };
+  if (const auto first = find("tokenizer.ggml.cls_token_id", "[CLS]")) vocabulary.bos = first;
+  vocabulary.separator = find("tokenizer.ggml.seperator_token_id", "[SEP]");  // So GGUF spells it.
+  vocabulary.unknown = find("tokenizer.ggml.unknown_token_id", "[UNK]");
+  vocabulary.lowercases = metadata.get_or("tokenizer.ggml.normalizer.lowercase", true);
+  vocabulary.strips_accents =
+      metadata.get_or("tokenizer.ggml.normalizer.strip_accents", vocabulary.lowercases);
+  vocabulary.add_bos = true;
+}
+
+// Ollama's files leave these to the architecture.
+void complete_from_architecture(const gguf::Metadata& metadata, Vocabulary& vocabulary) {
+  const std::string architecture = metadata.get_or("general.architecture", std::string());
+  if (architecture == "gptoss" && (vocabulary.split.empty() || vocabulary.split == "default")) {
+    vocabulary.split = "gpt-4o";
+  }
+  if (vocabulary.model == "llama" && vocabulary.split == "gemma4") vocabulary.model = "gemma4";
+  if (architecture.starts_with("gemma") && !metadata.has("tokenizer.ggml.add_space_prefix")) {
+    vocabulary.add_space_prefix = false;
+  }
 }
 
 }  // namespace
@@ -46,11 +77,19 @@ Vocabulary read_vocabulary(const gguf::File& file) {
   }
   vocabulary.add_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token");
   vocabulary.add_space_prefix = metadata.get_or("tokenizer.ggml.add_space_prefix", true);
+  vocabulary.add_eos = metadata.get_or("tokenizer.ggml.add_eos_token", false);
+  complete_from_architecture(metadata, vocabulary);
+  if (vocabulary.model == "bert") read_word_piece_settings(metadata, vocabulary);
+  if (vocabulary.model == "gemma4") {
+    vocabulary.add_bos = true;  // The first files say otherwise, but the model needs it.
+    vocabulary.add_space_prefix = false;
+  }
   return vocabulary;
 }
 
-std::string read_chat_template(const gguf::File& file) {
-  return file.metadata().get_or("tokenizer.chat_template", std::string());
+std::string read_chat_template(const gguf::File& file, const std::string& name) {
+  const std::string key = "tokenizer.chat_template" + (name.empty() ? name : "." + name);
+  return file.metadata().get_or(key, std::string());
 }
 
 }  // namespace diemux::text

@@ -27,6 +27,12 @@ constexpr std::string_view kTekken =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kGpt4o =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 const SplitRule& find_rule(std::string_view name) {
   static const SplitRule kRules[] = {
@@ -36,6 +42,9 @@ const SplitRule& find_rule(std::string_view name) {
       {.name = "qwen35", .patterns = {kQwen35}, .normalizes = true},
       {.name = "deepseek-r1-qwen", .patterns = {kQwen2}, .normalizes = true},
       {.name = "tekken", .patterns = {kTekken}, .keeps_known_words = true, .adds_bos = true},
+      {.name = "pixtral", .patterns = {kTekken}, .keeps_known_words = true, .adds_bos = true},
+      {.name = "gpt-4o", .patterns = {kGpt4o}, .keeps_known_words = true},
+      {.name = "glm4", .patterns = {kLlama3}, .keeps_known_words = true},
       {.name = "smollm", .patterns = {R"(\p{N})", kGpt2}},
   };
   std::string known;

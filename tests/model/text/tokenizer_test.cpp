@@ -47,6 +47,38 @@ TEST(Tokenizer, StopsAtBothOfQwensEndsWhicheverTheFileNames) {
   }
 }
 
+// The file names the first, and has them all as text.
+std::vector<std::string> stops_among(const std::vector<std::string>& spellings) {
+  const Tokenizer tokenizer({.model = "gpt2",
+                             .split = "gpt-2",
+                             .tokens = spellings,
+                             .types = std::vector(spellings.size(), TokenType::kUserDefined),
+                             .eos = 0});
+  std::vector<std::string> stops;
+  for (const Token token : tokenizer.stop_tokens()) stops.push_back(spellings[token]);
+  return stops;
+}
+
+TEST(Tokenizer, KnowsWhereEachFamilysRepliesEnd) {
+  EXPECT_THAT(stops_among({"<|end|>", "<|return|>", "<|call|>"}),
+              ElementsAre("<|return|>", "<|call|>"));
+  EXPECT_THAT(stops_among({"</s>", "<|end|>", "<|user|>"}), ElementsAre("</s>", "<|end|>"));
+  EXPECT_THAT(stops_among({"<|endoftext|>", "<|user|>", "<|assistant|>", "<|observation|>"}),
+              ElementsAre("<|endoftext|>", "<|user|>", "<|observation|>"));
+  EXPECT_THAT(stops_among({"<eos>", "<turn|>", "<tool_call|>", "<|tool_response>"}),
+              ElementsAre("<eos>", "<turn|>", "<|tool_response>"));
+  EXPECT_THAT(stops_among({"<eos>", "<start_of_turn>", "<end_of_turn>"}),
+              ElementsAre("<eos>", "<end_of_turn>"));
+}
+
+TEST(Tokenizer, EndsAPassageAsTheFileSays) {
+  Vocabulary vocabulary = small_vocabulary();
+  EXPECT_THAT(Tokenizer(vocabulary).encode_passage("a"), ElementsAre(0));
+  vocabulary.add_eos = true;
+  EXPECT_THAT(Tokenizer(vocabulary).encode_passage("a"), ElementsAre(0, 7));
+  EXPECT_THROW(Tokenizer(vocabulary).encode_pair("a", "a"), InputError);
+}
+
 TEST(Tokenizer, AddsBosAsTheFileOrElseTheSplitSays) {
   Vocabulary vocabulary = small_vocabulary();
   for (const char* split : {"gpt-2", "smollm", "qwen2", "qwen35"}) {
@@ -68,8 +100,9 @@ TEST(Tokenizer, RefusesWhatItCannotRunExactly) {
     EXPECT_THAT([&] { Tokenizer{vocabulary}; },
                 ThrowsMessage<std::runtime_error>(HasSubstr(message)));
   };
-  expect_refusal("'bert' is not supported", [](Vocabulary& v) { v.model = "bert"; });
-  expect_refusal("'tekken' is not supported", [](Vocabulary& v) { v.split = "tekken"; });
+  expect_refusal("'t5' is not supported", [](Vocabulary& v) { v.model = "t5"; });
+  expect_refusal("lacks one of [UNK]", [](Vocabulary& v) { v.model = "bert"; });
+  expect_refusal("'falcon' is not supported", [](Vocabulary& v) { v.split = "falcon"; });
   expect_refusal("tokenizer.ggml.pre", [](Vocabulary& v) { v.split = ""; });
   expect_refusal("8 tokens and 7 token types", [](Vocabulary& v) { v.types.pop_back(); });
   expect_refusal("names token 8", [](Vocabulary& v) { v.turn_ends = {8}; });

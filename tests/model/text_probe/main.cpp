@@ -38,15 +38,22 @@ class Player {
     refresh();
   }
 
-  const std::string& said() const { return said_; }
+  const std::vector<text::Token>& said() const { return said_; }
   bool can_end() const { return allows(*tokenizer_.eos()); }
+
+  // With control tokens, but no BOS.
+  std::vector<text::Token> tokens_of(const std::string& text) const {
+    std::vector<text::Token> tokens = tokenizer_.encode_prompt(text);
+    if (!tokens.empty() && tokens[0] == tokenizer_.bos()) tokens.erase(tokens.begin());
+    return tokens;
+  }
 
   // As far as the masks let it.
   bool say(const std::vector<text::Token>& tokens) {
     for (const text::Token token : tokens) {
       if (!allows(token)) return false;
       matcher_.accept(token);
-      said_ += tokenizer_.bytes(token);
+      said_.push_back(token);
       refresh();
     }
     return true;
@@ -67,7 +74,7 @@ class Player {
       if (allowed.empty()) return "stuck";
       std::ranges::shuffle(phrases, random);
       const auto can_say = [this](const std::string& phrase) {
-        return say_whole(tokenizer_.encode(phrase));
+        return say_whole(tokens_of(phrase));
       };
       if (random() % 3 == 0 && std::ranges::any_of(phrases, can_say)) continue;
       say({allowed[random() % allowed.size()]});
@@ -99,7 +106,7 @@ class Player {
   const text::Tokenizer& tokenizer_;
   grammar::Matcher& matcher_;
   std::vector<std::uint32_t> mask_;
-  std::string said_;
+  std::vector<text::Token> said_;
 };
 
 class Probe {
@@ -112,7 +119,14 @@ class Probe {
     if (action == "encode") return tokenizer_.encode(request["text"].get<std::string>());
     if (action == "encode_prompt")
       return tokenizer_.encode_prompt(request["text"].get<std::string>());
-    if (action == "decode") return decode(request["tokens"]);
+    if (action == "encode_passage")
+      return tokenizer_.encode_passage(request["text"].get<std::string>());
+    if (action == "encode_pair") {
+      const std::vector<std::string> texts = request["texts"];
+      const auto [tokens, first_size] = tokenizer_.encode_pair(texts.at(0), texts.at(1));
+      return Json::array({tokens, first_size});
+    }
+    if (action == "decode") return parse(request["tokens"], {}).content;
     const chat::Prompt prompt =
         chat::ChatTemplate(request.at("source"), tokenizer_)
             .prompt(api::openai::read_conversation(api::Fields(json::share(request))));
@@ -126,12 +140,22 @@ class Probe {
   }
 
  private:
-  Json decode(const std::vector<text::Token>& tokens) const {
-    chat::ReplyParser parser({}, {});
+  chat::Reply parse(const std::vector<text::Token>& tokens, const chat::ReplyFormat& format) const {
+    chat::ReplyParser parser(format, {});
     chat::Reply reply;
-    for (const text::Token token : tokens) reply.append(parser.feed(tokenizer_.bytes(token)));
+    for (const text::Token token : tokens) {
+      const std::string_view bytes = tokenizer_.bytes(token);
+      reply.append(bytes.empty() ? parser.feed_control(tokenizer_.spelling(token))
+                                 : parser.feed(bytes));
+    }
     reply.append(parser.finish());
-    return reply.content;
+    return reply;
+  }
+
+  std::string spelled(const std::vector<text::Token>& tokens) const {
+    std::string text;
+    for (const text::Token token : tokens) text += tokenizer_.spelling(token);
+    return text::valid_utf8(text);
   }
 
   Json generate(Json& request, chat::ReplyFormat format) const {
@@ -144,18 +168,15 @@ class Probe {
     if (!matcher) return {{"outcome", "free"}};
     Player player(tokenizer_, *matcher);
     const std::string outcome =
-        !player.say(tokenizer_.encode_prompt(request.value("text", ""))) ? "refused"
+        !player.say(player.tokens_of(request.value("text", ""))) ? "refused"
         : request.contains("seed")
             ? player.ramble(request["seed"], request.value("phrases", std::vector<std::string>()))
         : player.can_end() ? "finished"
                            : "unfinished";
-    if (outcome != "finished")
-      return {{"outcome", outcome}, {"said", text::valid_utf8(player.said())}};
+    if (outcome != "finished") return {{"outcome", outcome}, {"said", spelled(player.said())}};
 
     format.enforcement = matcher->enforcement();
-    chat::ReplyParser parser(format, {});
-    chat::Reply reply = parser.feed(player.said());
-    reply.append(parser.finish());
+    const chat::Reply reply = parse(player.said(), format);
     Json calls = Json::array();
     for (const chat::ToolCall& call : reply.calls) calls.push_back({call.name, call.arguments});
     return {{"outcome", outcome},
