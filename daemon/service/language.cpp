@@ -12,9 +12,11 @@ Language::Language(const gguf::File& file, const std::string& chat_template)
   }
   // A model without a usable template of its own can still complete text.
   try {
-    const std::string source = text::read_chat_template(file);
+    std::string source = text::read_chat_template(file);
+    std::string for_tools = text::read_chat_template(file, "tool_use");
+    if (source.empty()) source.swap(for_tools);
     if (source.empty()) throw std::runtime_error("its file has none");
-    chat.emplace(source, tokenizer);
+    chat.emplace(source, tokenizer, for_tools);
   } catch (const std::runtime_error& error) {
     why_no_chat = fmt::format(
         "the model has no usable chat template ({}). Use /v1/completions, or give the daemon a "

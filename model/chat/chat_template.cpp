@@ -6,7 +6,9 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
+#include "model/chat/harmony_history.h"
 #include "model/chat/markers.h"
+#include "model/chat/snapshots.h"
 #include "model/chat/template_values.h"
 #include "model/chat/unfit.h"
 #include "model/jinja/template.h"
@@ -20,17 +22,19 @@ using jinja::Text;
 using jinja::Value;
 
 // A template's abilities are found by rendering these, since its source can spell them in any way.
+// ID and REASONING stand for what varies.
 constexpr std::string_view kCallProbe = R"({
   "tools": [{"type": "function", "function": {"name": "probe", "description": "probe-tool",
     "parameters": {"type": "object", "properties": {"key": {"type": "string"}}}}}],
   "messages": [
     {"role": "user", "content": "a"},
-    {"role": "assistant", "content": "", "tool_calls": [
-      {"id": "probe0000", "type": "function", "function": {"name": "probe", "arguments": {"key": "b"}}}]},
-    {"role": "tool", "tool_call_id": "probe0000", "content": "c"}]})";
-constexpr std::string_view kLaterSystemProbe = R"({"messages": [
+    {"role": "assistant", REASONING, "tool_calls": [
+      {"id": "ID", "type": "function", "function": {"name": "probe", "arguments": {"key": "b"}}}]},
+    {"role": "tool", "tool_call_id": "ID", "content": "c"}]})";
+constexpr std::string_view kLaterRoleProbe = R"({"messages": [
   {"role": "system", "content": "a"}, {"role": "user", "content": "b"},
-  {"role": "system", "content": "probe-later"}, {"role": "user", "content": "c"}]})";
+  {"role": "assistant", "content": "b"},
+  {"role": "ROLE", "content": "probe-later"}, {"role": "user", "content": "c"}]})";
 
 jinja::Template parse_template(const std::string& source) {
   if (text::find_invalid_utf8(source) != std::string::npos) {
@@ -47,6 +51,15 @@ bool contains(std::string_view text, std::string_view wanted) {
   return text.find(wanted) != std::string_view::npos;
 }
 
+std::string filled(std::string_view probe, std::string_view blank, std::string_view text) {
+  return jinja::replace(Text(probe), blank, Text(text), -1).bytes();
+}
+
+std::string call_probe(std::string_view reasoning = R"("content": "")",
+                       std::string_view id = "probe0000") {
+  return filled(filled(kCallProbe, "REASONING", reasoning), "ID", id);
+}
+
 CallSyntax syntax_in_probe(std::string rendered) {
   std::erase_if(rendered, [](char c) { return c == ' ' || c == '\n'; });
   if (!contains(rendered, "probe-tool")) return CallSyntax::kNone;
@@ -59,7 +72,42 @@ CallSyntax syntax_in_probe(std::string rendered) {
   if (contains(rendered, R"(<|end_header_id|>{"name":"probe","parameters":{"key":"b"}})")) {
     return CallSyntax::kLlama3;
   }
+  if (contains(rendered,
+               "<tool_call>probe<arg_key>key</arg_key><arg_value>b</arg_value></tool_call>")) {
+    return CallSyntax::kGlm;
+  }
+  if (contains(rendered, R"(<|tool_call>call:probe{key:<|"|>b<|"|>}<tool_call|>)")) {
+    return CallSyntax::kGemma;
+  }
+  if (contains(rendered, "[TOOL_CALLS]probe[") && contains(rendered, R"([ARGS]{"key":"b"})")) {
+    return CallSyntax::kMistral;
+  }
+  if (contains(rendered, "to=functions.probe<|") &&
+      contains(rendered, R"(<|message|>{"key":"b"}<|call|>)")) {
+    return CallSyntax::kHarmony;
+  }
   return CallSyntax::kNone;
+}
+
+// A form's marks have to be control tokens.
+bool has_tokens_for(CallSyntax syntax, const text::Tokenizer& tokenizer) {
+  const auto has = [&tokenizer](std::initializer_list<std::string_view> marks) {
+    return std::ranges::all_of(marks, [&](std::string_view mark) {
+      return tokenizer.find_control(spelling_of(mark)).has_value();
+    });
+  };
+  if (syntax == CallSyntax::kGemma) return has({kGemmaCallOpen, kGemmaCallClose, kGemmaQuote});
+  if (syntax == CallSyntax::kMistral) return has({kMistralCall, kMistralArguments});
+  return syntax != CallSyntax::kHarmony ||
+         has({kHarmonyStart, kHarmonyChannel, kHarmonyMessage, kHarmonyEnd});
+}
+
+// None if the model does not reason.
+std::optional<ThoughtTags> thought_tags(std::string_view source, CallSyntax syntax) {
+  if (syntax == CallSyntax::kHarmony) return kHarmonyThought;
+  if (contains(source, spelling_of(kGemmaThoughtClose))) return kGemmaThought;
+  if (contains(source, "think>")) return ThoughtTags();
+  return contains(source, kMistralThought.open) ? std::optional(kMistralThought) : std::nullopt;
 }
 
 bool template_ends_with(const Text& rendered, std::string_view marker) {
@@ -68,26 +116,11 @@ bool template_ends_with(const Text& rendered, std::string_view marker) {
          rendered.all_from_template(trimmed.size() - marker.size(), marker.size());
 }
 
-// Text is tokenized afresh after each control token, so a prefix that ends with a turn has the same
-// tokens whatever follows it.
-std::vector<std::uint32_t> snapshot_positions(const std::vector<text::Token>& tokens,
-                                              const text::Tokenizer& tokenizer,
-                                              std::size_t turns_after_user) {
-  std::vector<std::uint32_t> turn_ends;
-  for (std::uint32_t position = 1; position + 1 < tokens.size(); ++position) {
-    if (tokenizer.is_stop(tokens[position])) turn_ends.push_back(position + 1);
-  }
-  std::vector<std::uint32_t> positions;
-  for (std::size_t index = 0; index < turn_ends.size(); ++index) {
-    const std::size_t later_turns = turn_ends.size() - 1 - index;
-    if (index == 0 ||                       // For a new conversation with this system prompt.
-        later_turns == turns_after_user ||  // For when the reasoning of a tool loop is dropped.
-        later_turns == 1 ||                 // For an edited last message.
-        later_turns == 0) {                 // For the next turn, or another try at this one.
-      positions.push_back(turn_ends[index]);
-    }
-  }
-  return positions;
+bool involves_tools(const Conversation& conversation) {
+  return !conversation.tools.empty() ||
+         std::ranges::any_of(conversation.messages, [](const Message& message) {
+           return message.role == Role::kTool || !message.calls.empty();
+         });
 }
 
 }  // namespace
@@ -95,10 +128,15 @@ std::vector<std::uint32_t> snapshot_positions(const std::vector<text::Token>& to
 class ChatTemplate::Impl {
  public:
   Impl(const std::string& source, const text::Tokenizer& tokenizer)
-      : jinja(parse_template(source)), tokenizer_(tokenizer), reasons_(contains(source, "think>")) {
-    abilities.call_syntax = syntax_in_probe(render_probe(kCallProbe));
-    abilities.developer_role = contains(source, "'developer'") || contains(source, "\"developer\"");
-    abilities.later_system_messages = contains(render_probe(kLaterSystemProbe), "probe-later");
+      : jinja(parse_template(source)), tokenizer_(tokenizer) {
+    const CallSyntax syntax = syntax_in_probe(render_probe(call_probe()));
+    if (has_tokens_for(syntax, tokenizer)) abilities.call_syntax = syntax;
+    thought_ = thought_tags(source, abilities.call_syntax);
+    abilities.later_system_messages = shows_later("system");
+    abilities.developer_role =
+        (contains(source, "'developer'") || contains(source, "\"developer\"")) &&
+        (abilities.later_system_messages || shows_later("developer"));
+    if (abilities.call_syntax != CallSyntax::kNone) probe_history();
     if (jinja.mentions_variable("reasoning_effort")) abilities.effort_levels = probe_levels();
   }
 
@@ -106,9 +144,13 @@ class ChatTemplate::Impl {
     Prompt prompt;
     ReplyFormat& format = prompt.reply_format;
     jinja::Variables variables = standard_variables();
-    const Value messages(message_values(conversation.messages, abilities));
+    const Value messages(is_harmony()
+                             ? message_values(harmony_messages(conversation.messages), abilities)
+                             : message_values(conversation.messages, abilities));
     variables["messages"] = messages;
-    const Value offered(tool_values(conversation.tools, abilities, format.tools));
+    const Value offered(
+        is_harmony() ? tool_values(harmony_tools(conversation.tools), abilities, format.tools)
+                     : tool_values(conversation.tools, abilities, format.tools));
     if (offered.is_true()) variables["tools"] = offered;
     add_client_variables(variable_values(conversation, abilities), variables);
 
@@ -122,11 +164,13 @@ class ChatTemplate::Impl {
     prompt.snapshot_positions =
         snapshot_positions(prompt.tokens, tokenizer_, turns_after_last_user(messages.items()));
     format.reasoning = reasoning_after(rendered);
-    if (conversation.effort == Effort::kNone && format.reasoning == Reasoning::kOpen &&
+    if (conversation.effort == Effort::kNone &&
+        (format.reasoning == Reasoning::kOpen || is_harmony()) &&
         !jinja.mentions_variable("enable_thinking")) {
       throw Unfit(Part::kEffort, "cannot be none: this model always reasons");
     }
     format.call_syntax = abilities.call_syntax;
+    format.thought = thought_.value_or(ThoughtTags());
     format.drop_leading_space = tokenizer_.adds_space_prefix();
     return prompt;
   }
@@ -154,20 +198,49 @@ class ChatTemplate::Impl {
     variables.emplace("documents", Value::none());
   }
 
-  // A history that was compacted may have lost the user's first message, or all of them.
+  // A history that was compacted may have lost the user's first message, or all of them. And agents
+  // do not keep to turns.
   Text render(jinja::Variables variables, const jinja::List& messages) const {
     const std::time_t now = std::time(nullptr);
     try {
       return jinja.render(variables, now);
     } catch (const jinja::Rejection&) {
-      std::optional<jinja::List> mended = with_user_first(messages);
-      if (!mended) throw;
-      variables["messages"] = Value(std::move(*mended));
     }
+    const std::optional<jinja::List> mended = with_user_first(messages);
+    try {
+      if (mended) {
+        variables["messages"] = Value(*mended);
+        return jinja.render(variables, now);
+      }
+    } catch (const jinja::Rejection&) {
+    }
+    variables["messages"] = Value(in_turns(mended.value_or(messages)));
     return jinja.render(std::move(variables), now);
   }
 
+  bool is_harmony() const { return abilities.call_syntax == CallSyntax::kHarmony; }
+
+  bool shows_later(std::string_view role) const {
+    return contains(render_probe(filled(kLaterRoleProbe, "ROLE", role)), "probe-later");
+  }
+
+  void probe_history() {
+    abilities.short_call_ids = render_probe(call_probe(R"("content": "")", "a-longer-id")).empty();
+    for (const std::string_view key : {"reasoning_content", "thinking", "reasoning"}) {
+      const std::string members = fmt::format(R"("content": "", "{}": "probe-thought")", key);
+      if (!contains(render_probe(call_probe(members)), "probe-thought")) continue;
+      abilities.reasoning_key = key;
+      return;
+    }
+    const char* parts = R"("content": [{"type": "thinking", "thinking": "probe-thought"}])";
+    if (contains(render_probe(call_probe(parts)), "[THINK]probe-thought")) {
+      abilities.reasoning_key = "";
+    }
+  }
+
   std::vector<Effort> probe_levels() const {
+    // Its template takes any word, but the model knows these.
+    if (is_harmony()) return {Effort::kLow, Effort::kMedium, Effort::kHigh};
     std::vector<Effort> all;
     std::vector<Effort> taken;
     for (const char* name : kEffortNames) {
@@ -193,23 +266,35 @@ class ChatTemplate::Impl {
   }
 
   Reasoning reasoning_after(const Text& rendered) const {
-    if (template_ends_with(rendered, kThinkOpen)) return Reasoning::kOpen;
-    return reasons_ && !template_ends_with(rendered, kThinkClose) ? Reasoning::kOptional
-                                                                  : Reasoning::kNone;
+    if (!thought_) return Reasoning::kNone;
+    const std::string open = fmt::format("{}{}", spelling_of(thought_->open), thought_->label);
+    if (template_ends_with(rendered, open)) return Reasoning::kOpen;
+    return template_ends_with(rendered, spelling_of(thought_->close)) ? Reasoning::kNone
+                                                                      : Reasoning::kOptional;
   }
 
   const text::Tokenizer& tokenizer_;
-  bool reasons_;
+  std::optional<ThoughtTags> thought_;
 };
 
-ChatTemplate::ChatTemplate(const std::string& source, const text::Tokenizer& tokenizer)
-    : impl_(std::make_unique<Impl>(source, tokenizer)) {}
+ChatTemplate::ChatTemplate(const std::string& source, const text::Tokenizer& tokenizer,
+                           const std::string& tool_use_source)
+    : impl_(std::make_unique<Impl>(source, tokenizer)) {
+  if (tool_use_source.empty()) return;
+  try {
+    auto for_tools = std::make_unique<const Impl>(tool_use_source, tokenizer);
+    if (for_tools->abilities.call_syntax != CallSyntax::kNone) for_tools_ = std::move(for_tools);
+  } catch (const std::runtime_error&) {
+    // The model can chat all the same.
+  }
+}
 
 ChatTemplate::~ChatTemplate() = default;
 
 Prompt ChatTemplate::prompt(const Conversation& conversation, std::size_t max_bytes) const {
   try {
-    return impl_->prompt(conversation, max_bytes);
+    const Impl& chosen = for_tools_ && involves_tools(conversation) ? *for_tools_ : *impl_;
+    return chosen.prompt(conversation, max_bytes);
   } catch (const jinja::Rejection& rejection) {
     throw text::InputError(
         fmt::format("the model's chat template refuses this request: {}", rejection.what()));
@@ -220,7 +305,7 @@ Prompt ChatTemplate::prompt(const Conversation& conversation, std::size_t max_by
 }
 
 CallSyntax ChatTemplate::call_syntax() const {
-  return impl_->abilities.call_syntax;
+  return (for_tools_ ? for_tools_ : impl_)->abilities.call_syntax;
 }
 
 }  // namespace diemux::chat

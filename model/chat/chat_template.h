@@ -32,7 +32,10 @@ struct TooMuchText : std::exception {
 class ChatTemplate {
  public:
   // The tokenizer must outlive this. Throws std::runtime_error if the source is not valid Jinja.
-  ChatTemplate(const std::string& source, const text::Tokenizer& tokenizer);
+  // Some models have a second template for conversations with tools. It is ignored if it cannot be
+  // read, or has no supported form of call.
+  ChatTemplate(const std::string& source, const text::Tokenizer& tokenizer,
+               const std::string& tool_use_source = "");
   ~ChatTemplate();
 
   // Throws Unfit for a part that the template cannot express, and text::InputError if the template
@@ -45,6 +48,7 @@ class ChatTemplate {
  private:
   class Impl;
   std::unique_ptr<const Impl> impl_;
+  std::unique_ptr<const Impl> for_tools_;  // Mostly null.
 };
 
 }  // namespace diemux::chat

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "model/chat/call_reader.h"
+#include "model/chat/json_object.h"
 #include "model/chat/markers.h"
 #include "model/chat/scanning.h"
 #include "model/chat/tags.h"
@@ -38,7 +39,7 @@ class JsonReader : public CallReader {
   explicit JsonReader(const ReplyFormat& format) : format_(format) {}
 
   std::optional<Verdict> read(std::string_view text, bool has_ended) override {
-    while (!begin_) {
+    while (!object_) {
       const Tag tag = next_tag(text, at_, has_ended);
       if (tag.is(Kind::kUnsure)) return std::nullopt;
       if (tag.is(Kind::kOpensCall) && !is_llama()) {
@@ -49,13 +50,14 @@ class JsonReader : public CallReader {
       const std::optional<bool> is_call = begins_call(text.substr(tag.begin));
       if (!is_call && !has_ended) return std::nullopt;
       if (is_call != true) return Verdict{at_};
-      begin_ = at_ = tag.begin;
+      object_.emplace(tag.begin);
     }
-    if (!find_end(text) && !has_ended) return std::nullopt;
-    if (!is_closed_) return Verdict{at_};
+    if (!object_->scan(text) && !has_ended) return std::nullopt;
+    at_ = object_->end();
+    if (!object_->is_closed()) return Verdict{at_};
     const Tag next = next_tag(text, at_, has_ended);
     if (next.is(Kind::kUnsure)) return std::nullopt;
-    std::optional<ToolCall> call = call_in(text.substr(*begin_, at_ - *begin_));
+    std::optional<ToolCall> call = call_in(object_->object_in(text));
     if (!call || !is_meant(*call, text, next)) return Verdict{at_};
     return Verdict{next.is(Kind::kClosesCall) || next.is(Kind::kEnd) ? next.end : at_, call};
   }
@@ -74,22 +76,8 @@ class JsonReader : public CallReader {
     return false;
   }
 
-  // Stops after the object, or at what no JSON has: so a broken call does not swallow the next.
-  bool find_end(std::string_view text) {
-    for (; !is_closed_ && at_ < text.size(); ++at_) {
-      const char byte = text[at_];
-      if (byte == (is_in_string_ ? '\n' : '<')) return true;
-      const bool is_escaped = std::exchange(is_after_backslash_, false);
-      if (is_in_string_) is_after_backslash_ = byte == '\\' && !is_escaped;
-      if (byte == '"' && !is_escaped) is_in_string_ = !is_in_string_;
-      if (!is_in_string_ && byte == '{') ++depth_;
-      if (!is_in_string_ && byte == '}') is_closed_ = --depth_ == 0;
-    }
-    return is_closed_;
-  }
-
   bool is_meant(const ToolCall& call, std::string_view text, const Tag& next) const {
-    const std::string_view body = text.substr(*begin_, at_ - *begin_);
+    const std::string_view body = object_->object_in(text);
     // Without an opening tag, only the name tells a call from an answer in JSON. With one, an
     // unknown tool is left for the client to report to the model.
     if (opening_tags_ == 0 && find_tool(format_, call.name) == nullptr) return false;
@@ -100,8 +88,7 @@ class JsonReader : public CallReader {
     // The missing tag may be the one in a string.
     if (body.find(kCallOpen) != body.npos || body.find(kCallClose) != body.npos) return false;
     if (has_close || opening_tags_ == 0) return has_close;
-    // After a brace too many, what follows is the rest of the arguments.
-    return !next.is(Kind::kText) || std::string_view(",:]}\"").find(text[next.begin]) == text.npos;
+    return !next.is(Kind::kText) || !continues_json(text[next.begin]);
   }
 
   bool was_enforced(const ToolCall& call, std::string_view body) const {
@@ -114,11 +101,7 @@ class JsonReader : public CallReader {
   const ReplyFormat& format_;
   std::size_t at_ = 0;
   std::size_t opening_tags_ = 0;
-  std::optional<std::size_t> begin_;  // Of the object.
-  std::size_t depth_ = 0;
-  bool is_in_string_ = false;
-  bool is_after_backslash_ = false;
-  bool is_closed_ = false;
+  std::optional<ObjectScanner> object_;
 };
 
 }  // namespace

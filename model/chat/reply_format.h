@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace diemux::chat {
@@ -14,12 +15,23 @@ enum class CallSyntax {
   kQwenXml,   // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
   kQwenJson,  // <tool_call>{"name": NAME, "arguments": {...}}</tool_call>
   kLlama3,    // {"name": NAME, "parameters": {...}}, as the whole reply
+  kGlm,       // <tool_call>NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>
+  kGemma,     // <|tool_call>call:NAME{KEY:<|"|>VALUE<|"|>}<tool_call|>
+  kMistral,   // [TOOL_CALLS]NAME[ARGS]{...}
+  kHarmony,   // A message to=functions.NAME. Reasoning and answers are messages too.
+};
+
+// What stands around reasoning.
+struct ThoughtTags {
+  std::string_view open = "<think>";
+  std::string_view close = "</think>";
+  std::string_view label;  // It follows the opening tag.
 };
 
 enum class Reasoning {
   kNone,
-  kOptional,  // The reply may begin with <think>.
-  kOpen,      // The prompt ends inside <think>.
+  kOptional,  // The reply may begin with the opening tag.
+  kOpen,      // The prompt ends after that tag.
 };
 
 struct Tool {
@@ -45,6 +57,7 @@ struct ReplyFormat {
   std::vector<Tool> tools;          // With none, nothing is read as a call.
   bool drop_leading_space = false;  // SentencePiece puts one before the first word.
   std::optional<Enforcement> enforcement;
+  ThoughtTags thought;
 };
 
 // Null if it was not offered.

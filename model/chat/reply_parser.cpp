@@ -3,9 +3,11 @@
 #include <utility>
 
 #include "model/chat/call_reader.h"
+#include "model/chat/cursor.h"
+#include "model/chat/harmony_reader.h"
 #include "model/chat/markers.h"
+#include "model/chat/reply_writer.h"
 #include "model/chat/scanning.h"
-#include "model/chat/stop_filter.h"
 #include "model/chat/tags.h"
 #include "model/text/utf8.h"
 
@@ -13,29 +15,6 @@ namespace diemux::chat {
 namespace {
 
 constexpr std::size_t kNone = std::string::npos;
-
-// Holds white space back until text follows it.
-class Spacing {
- public:
-  std::string pass(std::string_view text) {
-    const std::string_view solid = trim_right(text);
-    if (solid.empty()) {
-      held_ += text;
-      return {};
-    }
-    std::string passed = std::exchange(held_, text.substr(solid.size())).append(solid);
-    if (!std::exchange(has_text_, true) && drops_leading_) passed = std::string(trim_left(passed));
-    return passed;
-  }
-
-  void drop_leading() { drops_leading_ = true; }
-  std::string release() { return !has_text_ && drops_leading_ ? "" : std::exchange(held_, {}); }
-
- private:
-  std::string held_;
-  bool has_text_ = false;
-  bool drops_leading_ = false;
-};
 
 }  // namespace
 
@@ -49,45 +28,55 @@ void Reply::append(const Reply& next) {
 class ReplyParser::Impl {
  public:
   Impl(ReplyFormat format, std::vector<std::string> stop_strings)
-      : format_(std::move(format)), stops_(std::move(stop_strings)) {
+      : format_(std::move(format)),
+        reads_marks_(has_marks(format_.call_syntax) || is_mark(format_.thought.open)),
+        writer_(std::move(stop_strings)) {
+    if (format_.call_syntax == CallSyntax::kHarmony) harmony_.emplace(format_, writer_);
     if (format_.tools.empty()) format_.call_syntax = CallSyntax::kNone;
-    reasoning_spacing_.drop_leading();
   }
 
-  Reply feed(std::string_view bytes) { return advance(utf8_.feed(bytes)); }
+  Reply feed(std::string_view bytes) {
+    advance(utf8_.feed(bytes));
+    return writer_.take();
+  }
 
   Reply feed_control(std::string_view spelling) {
-    const bool is_in_content = state_ == &Impl::start ? format_.reasoning != Reasoning::kOpen
-                                                      : !in_reasoning_ && state_ != &Impl::call;
-    if (!is_in_content || !stops_.looks_for(spelling)) return {};
-    // What is held back comes before the token, and may be part of the stop string.
-    emit(pending_.size());
-    reply_.content += stops_.feed(content_spacing_.release());
-    reply_.content += stops_.feed(spelling, /*is_shown=*/false);
-    return std::exchange(reply_, {});
+    if (is_in_content() && writer_.looks_for(spelling)) {
+      // What is held back comes before the token, and may be part of the stop string.
+      emit(pending_.size());
+      writer_.add_control(spelling);
+    }
+    const std::string_view mark = reads_marks_ ? mark_spelled(spelling) : "";
+    if (!mark.empty()) advance(utf8_.finish().append(mark));
+    return writer_.take();
   }
 
   Reply finish() {
     ended_ = true;
-    Reply reply = advance(utf8_.finish());
-    if (!made_call_) reply.content += stops_.feed(content_spacing_.release());
-    reply.content += stops_.finish();
-    return reply;
+    advance(utf8_.finish());
+    writer_.finish();
+    return writer_.take();
   }
 
-  bool stopped() const { return stops_.stopped(); }
+  bool stopped() const { return writer_.stopped(); }
 
  private:
   using State = bool (Impl::*)();
 
-  Reply advance(std::string_view text) {
+  bool is_in_content() const {
+    if (harmony_) return harmony_->is_in_content();
+    if (state_ == &Impl::start) return format_.reasoning != Reasoning::kOpen;
+    return !in_reasoning_ && state_ != &Impl::call;
+  }
+
+  void advance(std::string_view text) {
     if (!text.empty() && std::exchange(format_.drop_leading_space, false) && text[0] == ' ') {
       text.remove_prefix(1);
     }
     pending_ += text;
+    if (harmony_) return harmony_->advance(pending_, ended_);
     while (!stopped() && (this->*state_)()) {
     }
-    return std::exchange(reply_, {});
   }
 
   bool enter(State state) {
@@ -98,81 +87,96 @@ class ReplyParser::Impl {
 
   bool start() {
     const std::string_view text = trim_left(pending_);
+    const std::string_view open = format_.thought.open;
     if (format_.reasoning == Reasoning::kNone) return enter(&Impl::answer_start);
-    if (text.starts_with(kThinkOpen)) {
-      pending_.erase(0, pending_.size() - text.size() + kThinkOpen.size());
-    } else if (kThinkOpen.starts_with(text) && !ended_) {
-      return false;
-    } else if (format_.reasoning == Reasoning::kOptional) {
-      return enter(&Impl::answer_start);
-    }
+    if (text.starts_with(open)) return begin_reasoning(pending_.size() - text.size());
+    if (open.starts_with(text) && !ended_) return false;
+    in_reasoning_ = format_.reasoning == Reasoning::kOpen;
+    return enter(in_reasoning_ ? &Impl::reasoning : &Impl::answer_start);
+  }
+
+  bool begin_reasoning(std::size_t open) {
+    pending_.erase(0, open + format_.thought.open.size());
     in_reasoning_ = true;
+    return enter(&Impl::reasoning_label);
+  }
+
+  bool reasoning_label() {
+    const std::string_view label = format_.thought.label;
+    if (pending_.size() < label.size() && label.starts_with(pending_) && !ended_) return false;
+    if (pending_.starts_with(label)) pending_.erase(0, label.size());
     return enter(&Impl::reasoning);
   }
 
   bool reasoning() {
-    const std::size_t close = pending_.find(kThinkClose);
+    const std::size_t close = pending_.find(format_.thought.close);
     if (close != kNone) return end_reasoning(close);
-    const std::size_t call = has_tagged_calls() ? pending_.find(kCallOpen) : kNone;
+    const std::size_t call = has_tagged_calls() ? pending_.find(opener()) : kNone;
     if (call != kNone) {
       emit(call);
       return enter(&Impl::reasoning_or_calls);
     }
-    emit(pending_.size() - std::max(unsure_size(kThinkClose), unsure_size(kCallOpen)));
+    const std::size_t unsure_call = has_tagged_calls() ? unsure_size(opener()) : 0;
+    emit(pending_.size() - std::max(unsure_size(format_.thought.close), unsure_call));
     return false;
   }
 
   // A call inside reasoning is only a draft if the reasoning is closed later.
   bool reasoning_or_calls() {
-    const std::size_t close = search(kThinkClose);
+    const std::size_t close = search(format_.thought.close);
     if (close != kNone) return end_reasoning(close);
     return ended_ && enter(&Impl::text);
   }
 
   bool end_reasoning(std::size_t close) {
     emit(close);
-    pending_.erase(0, kThinkClose.size());
+    pending_.erase(0, format_.thought.close.size());
     in_reasoning_ = false;
-    content_spacing_.drop_leading();
+    writer_.drop_space_before_content();
     return enter(&Impl::answer_start);
   }
 
   bool answer_start() {
     if (format_.call_syntax == CallSyntax::kLlama3) return begin_call();
-    if (format_.enforcement && !format_.enforcement->allows_prose) {
+    if (format_.enforcement && !format_.enforcement->allows_prose && has_tagged_calls()) {
       // An answer in JSON may quote a call in a string.
-      const Tag first = next_tag(pending_, 0, ended_);
-      if (first.is(Tag::Kind::kUnsure)) return false;
-      if (!first.is(Tag::Kind::kOpensCall)) format_.call_syntax = CallSyntax::kNone;
+      Cursor cursor(pending_, 0, ended_);
+      const bool is_call = cursor.sees(opener());
+      if (cursor.is_unsure()) return false;
+      if (!is_call) format_.call_syntax = CallSyntax::kNone;
     }
     is_at_line_start_ = true;
     return enter(&Impl::text);
   }
 
   bool text() {
-    for (std::size_t at = 0; has_tagged_calls() && at < pending_.size(); ++at) {
-      const Tag tag = tag_at(pending_, at, ended_);
-      if (!tag.is(Tag::Kind::kUnsure) && !begins_call(tag)) continue;
+    for (std::size_t at = 0; at < pending_.size(); ++at) {
+      const std::string_view rest = std::string_view(pending_).substr(at);
+      const std::string_view mark = rest[0] == kMarkByte ? mark_at(rest) : "";
+      if (mark == format_.thought.open || mark == format_.thought.close) {
+        emit(at);
+        return take_thought_mark(mark);
+      }
+      const Place place{at > 0 ? pending_[at - 1] == '\n' : is_at_line_start_, has_broken_call_};
+      const Start start =
+          has_tagged_calls() ? call_start(format_, rest, place, ended_) : Start::kNo;
+      if (start == Start::kNo) continue;
       emit(at);
-      return !tag.is(Tag::Kind::kUnsure) && begin_call();
+      return start == Start::kYes && begin_call();
     }
     emit(pending_.size());
     return false;
   }
 
-  // A grammar follows no call in JSON that lacks its opening tag.
-  bool begins_call(const Tag& tag) const {
-    if (tag.is(Tag::Kind::kOpensCall)) return true;
-    if (format_.call_syntax == CallSyntax::kQwenXml) {
-      return tag.is(Tag::Kind::kOpensFunction) && (!has_broken_call_ || format_.enforcement);
-    }
-    return pending_[tag.begin] == '{' && !format_.enforcement && !has_broken_call_ &&
-           (tag.begin > 0 ? pending_[tag.begin - 1] == '\n' : is_at_line_start_);
+  // Gemma may begin to reason anywhere, and close what it has not opened.
+  bool take_thought_mark(std::string_view mark) {
+    if (mark == format_.thought.open) return begin_reasoning(0);
+    pending_.erase(0, mark.size());
+    return true;
   }
 
   bool begin_call() {
-    reader_ =
-        (format_.call_syntax == CallSyntax::kQwenXml ? make_xml_reader : make_json_reader)(format_);
+    reader_ = make_reader(format_);
     return enter(&Impl::call);
   }
 
@@ -187,16 +191,14 @@ class ReplyParser::Impl {
     }
     std::optional<CallReader::Verdict> verdict = std::exchange(verdict_, std::nullopt);
     if (!verdict->call) {
-      // The rest of a broken call could look like one that lacks its opening tag.
-      has_broken_call_ = has_broken_call_ || pending_.starts_with('<');
-      emit(std::max<std::size_t>(verdict->size, has_tagged_calls() ? 1 : 0));
+      has_broken_call_ = has_broken_call_ || pending_.starts_with('<') || is_mark(pending_);
+      emit(std::max(verdict->size, has_tagged_calls() ? first_character_size() : 0));
       return enter(&Impl::text);
     }
-    reply_.calls.push_back(std::move(*verdict->call));
+    writer_.add_call(std::move(*verdict->call));
     pending_.erase(0, verdict->size);
-    made_call_ = is_at_line_start_ = true;
+    is_at_line_start_ = true;
     has_broken_call_ = false;
-    content_spacing_.drop_leading();
     return enter(&Impl::after_call);
   }
 
@@ -210,6 +212,10 @@ class ReplyParser::Impl {
 
   // A closing tag too many is no text.
   bool after_call() {
+    if (Cursor cursor(pending_, 0, ended_); cursor.take(kGemmaCallClose)) {
+      pending_.erase(0, cursor.at());
+      return true;
+    }
     const Tag next = next_tag(pending_, 0, ended_);
     if (next.is(Tag::Kind::kUnsure)) return false;
     if (!next.is_close()) return enter(&Impl::text);
@@ -217,9 +223,13 @@ class ReplyParser::Impl {
     return true;
   }
 
-  bool has_tagged_calls() const {
-    return format_.call_syntax == CallSyntax::kQwenXml ||
-           format_.call_syntax == CallSyntax::kQwenJson;
+  std::string_view opener() const { return call_opener(format_.call_syntax); }
+  bool has_tagged_calls() const { return !opener().empty(); }
+
+  std::size_t first_character_size() const {
+    std::size_t size = 1;
+    while (size < pending_.size() && (pending_[size] & 0xC0) == 0x80) ++size;
+    return size;
   }
 
   std::size_t unsure_size(std::string_view marker) const {
@@ -236,26 +246,21 @@ class ReplyParser::Impl {
   void emit(std::size_t size) {
     const std::string_view text = std::string_view(pending_).substr(0, size);
     if (in_reasoning_) {
-      reply_.reasoning += reasoning_spacing_.pass(text);
+      writer_.add_reasoning(text);
     } else {
-      reply_.content += stops_.feed(content_spacing_.pass(text));
-      // White space need only wait if it may turn out to precede a call.
-      if (format_.call_syntax == CallSyntax::kNone) {
-        reply_.content += stops_.feed(content_spacing_.release());
-      }
+      writer_.add_content(text, format_.call_syntax != CallSyntax::kNone);
     }
     if (size > 0) is_at_line_start_ = text.ends_with('\n');
     pending_.erase(0, size);
   }
 
   ReplyFormat format_;
+  bool reads_marks_;
   text::Utf8Assembler utf8_;
-  StopFilter stops_;
-  Spacing reasoning_spacing_;
-  Spacing content_spacing_;
+  ReplyWriter writer_;
+  std::optional<HarmonyReader> harmony_;  // It takes the place of the states.
   State state_ = &Impl::start;
   std::string pending_;
-  Reply reply_;
   std::size_t searched_ = 0;
   std::unique_ptr<CallReader> reader_;
   std::optional<CallReader::Verdict> verdict_;  // While it waits for the end of the reply.
@@ -265,7 +270,6 @@ class ReplyParser::Impl {
   bool is_at_line_start_ = false;  // `pending_` is.
   bool has_broken_call_ = false;   // Since the last good one.
   bool in_reasoning_ = false;
-  bool made_call_ = false;
   bool ended_ = false;
 };
 

@@ -40,7 +40,8 @@ class ReplyParser {
 
   // Takes a token's bytes, and returns what is now certain.
   Reply feed(std::string_view bytes);
-  // A control token adds no text, but a stop string may spell it.
+  // A control token adds no text, but it may give the reply structure, or a stop string may spell
+  // it.
   Reply feed_control(std::string_view spelling);
   // Returns what was held back. Call it once, however the reply ended.
   Reply finish();

@@ -27,6 +27,11 @@ inline std::string_view trim_right(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpaces) + 1);
 }
 
+// Some templates print earlier calls as Python does, and the model follows suit.
+inline std::string_view as_json_word(std::string_view word) {
+  return word == "True" ? "true" : word == "False" ? "false" : word == "None" ? "null" : word;
+}
+
 // Whether `text` starts with `marker`, or would with more text.
 inline bool may_start_with(std::string_view text, std::string_view marker) {
   return text.starts_with(marker) || marker.starts_with(text);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "model/chat/markers.h"
 #include "model/chat/unfit.h"
 #include "model/jinja/print.h"
 #include "model/work/budget.h"
@@ -57,16 +58,32 @@ void require_tool_support(const Abilities& abilities, Part part, std::size_t ind
   if (abilities.call_syntax != CallSyntax::kNone) return;
   throw Unfit(part,
               "cannot be used: this model's chat template has no tool calls in a supported form "
-              "(Qwen XML, Qwen JSON or Llama 3)",
+              "(Qwen XML, Qwen JSON, Llama 3, GLM, Gemma 4, Mistral or Harmony)",
               index);
 }
 
+Value call_id(const std::optional<std::string>& id, const Abilities& abilities) {
+  if (!abilities.short_call_ids || (id && id->size() == 9)) return client_string(id);
+  return own_string(fmt::format("{:09x}", std::hash<std::string>()(id.value_or(""))).substr(0, 9));
+}
+
+Value content_of(const Message& message, Text content, const Abilities& abilities) {
+  if (!abilities.reasoning_key.empty() || message.role != Role::kAssistant ||
+      message.reasoning.value_or("").empty()) {
+    return Value(std::move(content));
+  }
+  return Value(List{
+      object_of({},
+                {{"type", own_string("thinking")}, {"thinking", client_string(message.reasoning)}}),
+      object_of({}, {{"type", own_string("text")}, {"text", Value(std::move(content))}})});
+}
+
 // Undefined for none, since some templates only ask whether the key is there.
-Value calls_of(const Message& message) {
+Value calls_of(const Message& message, const Abilities& abilities) {
   List calls;
   for (const PastCall& call : message.calls) {
     calls.push_back(
-        function_of(call.extras, client_string(call.id),
+        function_of(call.extras, call_id(call.id, abilities),
                     {{"name", client_string(call.name)},
                      {"arguments", call.arguments ? client_json(call.arguments) : Value(Dict())}}));
   }
@@ -77,7 +94,31 @@ std::string_view role_of(const Value& message) {
   return jinja::find_entry(message.entries(), "role")->text().bytes();
 }
 
-void check_tool_name(const std::string& name, std::size_t index) {
+Value plain_message(std::string_view role, std::string_view content) {
+  return object_of({}, {{"role", own_string(role)}, {"content", own_string(content)}});
+}
+
+const Value& content_in(const Value& message) {
+  return *jinja::find_entry(message.entries(), "content");
+}
+
+// Of messages whose contents are strings.
+Value joined(std::span<const Value> messages) {
+  Text content = content_in(messages[0]).text();
+  for (const Value& message : messages.subspan(1)) {
+    content.append("\n\n");
+    content.append(content_in(message).text());
+  }
+  Dict entries = messages[0].entries();
+  jinja::set_entry(entries, own_string("content"), Value(std::move(content)));
+  return Value(std::move(entries));
+}
+
+void check_tool_name(const std::string& name, CallSyntax syntax, std::size_t index) {
+  const bool is_bare = has_marks(syntax) || syntax == CallSyntax::kGlm;
+  if (is_bare && name.find_first_of(" {") != std::string::npos) {
+    throw Unfit(Part::kToolName, "cannot hold a space or { in this model's form of call", index);
+  }
   const bool breaks_syntax = std::any_of(name.begin(), name.end(), [](unsigned char c) {
     return c < ' ' || c == '<' || c == '>' || c == '"' || c == '\\';
   });
@@ -125,12 +166,15 @@ List message_values(std::span<const Message> messages, const Abilities& abilitie
     if (role == Role::kTool) require_tool_support(abilities, Part::kResult, index);
     if (!message.calls.empty()) require_tool_support(abilities, Part::kCalls, index);
     // Some templates build control tokens from the role, so its name is not the client's text.
-    result.push_back(object_of(message.extras,
-                               {{"role", own_string(kRoleNames.at(static_cast<std::size_t>(role)))},
-                                {"content", Value(std::move(content))},
-                                {"reasoning_content", client_string(message.reasoning)},
-                                {"tool_calls", calls_of(message)},
-                                {"tool_call_id", client_string(message.call_id)}}));
+    result.push_back(
+        object_of(message.extras,
+                  {{"role", own_string(kRoleNames.at(static_cast<std::size_t>(role)))},
+                   {"content", content_of(message, std::move(content), abilities)},
+                   {abilities.reasoning_key,
+                    abilities.reasoning_key.empty() ? Value() : client_string(message.reasoning)},
+                   {"tool_calls", calls_of(message, abilities)},
+                   {"tool_call_id", role == Role::kTool ? call_id(message.call_id, abilities)
+                                                        : client_string(message.call_id)}}));
   }
   return result;
 }
@@ -141,15 +185,35 @@ std::optional<List> with_user_first(List messages) {
   });
   // Qwen's templates do not count a user's message that only carries a tool's result.
   if (first != messages.end() && role_of(*first) == "user" &&
-      !jinja::find_entry(first->entries(), "content")
-           ->text()
-           .bytes()
-           .starts_with("<tool_response>")) {
+      !content_in(*first).text().bytes().starts_with("<tool_response>")) {
     return std::nullopt;
   }
-  messages.insert(first,
-                  object_of({}, {{"role", own_string("user")}, {"content", own_string("")}}));
+  messages.insert(first, plain_message("user", ""));
   return messages;
+}
+
+List in_turns(const List& messages) {
+  List result;
+  bool is_users_turn = true;
+  for (auto next = messages.begin(); next != messages.end();) {
+    work::check();
+    const auto end = std::find_if(next, messages.end(),
+                                  [](const Value& message) { return role_of(message) != "user"; });
+    if (end != next) {
+      // The user has broken into a tool loop. Mistral takes no empty answer.
+      if (!is_users_turn) result.push_back(plain_message("assistant", "OK."));
+      result.push_back(joined({next, end}));
+      is_users_turn = false;
+      next = end;
+      continue;
+    }
+    if (role_of(*next) == "assistant") {
+      if (is_users_turn) result.push_back(plain_message("user", ""));
+      is_users_turn = jinja::find_entry(next->entries(), "tool_calls") == nullptr;
+    }
+    result.push_back(*next++);
+  }
+  return result;
 }
 
 List tool_values(std::span<const ToolOffer> tools, const Abilities& abilities,
@@ -159,7 +223,7 @@ List tool_values(std::span<const ToolOffer> tools, const Abilities& abilities,
   std::set<std::string_view> names;
   for (const ToolOffer& tool : tools) {
     work::check();
-    check_tool_name(tool.name, result.size());
+    check_tool_name(tool.name, abilities.call_syntax, result.size());
     if (!names.insert(tool.name).second) {
       throw Unfit(Part::kToolName, "repeats an earlier tool's name", result.size());
     }

@@ -17,6 +17,9 @@ struct Abilities {
   CallSyntax call_syntax = CallSyntax::kNone;
   bool developer_role = false;
   bool later_system_messages = false;
+  // Where it looks for an earlier message's reasoning. Empty for a part of the content.
+  std::string_view reasoning_key = "reasoning_content";
+  bool short_call_ids = false;        // It takes only those of nine characters.
   std::vector<Effort> effort_levels;  // Those that it does not refuse, if it reads any.
 };
 
@@ -25,6 +28,9 @@ jinja::List message_values(std::span<const Message> messages, const Abilities& a
 // Of message_values(), with an empty message of the user's before the first that is no
 // instruction. Nothing if that one is the user's already.
 std::optional<jinja::List> with_user_first(jinja::List messages);
+
+// Of message_values(), with the user and the assistant taking turns, as Gemma 3 and Mistral demand.
+jinja::List in_turns(const jinja::List& messages);
 
 // Also appends each tool to `described`.
 jinja::List tool_values(std::span<const ToolOffer> tools, const Abilities& abilities,

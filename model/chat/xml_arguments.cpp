@@ -30,13 +30,8 @@ std::string type_of(const Json& value) {
   return json::is_spelled_number(value) ? "number" : value.type_name();
 }
 
-// Some templates print earlier calls as Python does, and the model follows suit.
 std::optional<Json> as_other_type(std::string_view word) {
-  Json value = json::parse_embedded(word == "True"    ? "true"
-                                    : word == "False" ? "false"
-                                    : word == "None"  ? "null"
-                                                      : word,
-                                    json::Fractions::kAsWritten);
+  Json value = json::parse_embedded(as_json_word(word), json::Fractions::kAsWritten);
   if (value.is_discarded() || value.is_string()) return std::nullopt;
   return value;
 }

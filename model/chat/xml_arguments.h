@@ -1,6 +1,7 @@
 #pragma once
 
-// Gives the values of an XML call their JSON types, which only the tool's schema can tell.
+// Gives the values of a call in Qwen's XML or GLM's form their JSON types, which only the tool's
+// schema can tell.
 
 #include <optional>
 #include <span>

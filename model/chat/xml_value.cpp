@@ -55,7 +55,7 @@ std::optional<ValueEnd> ValueScanner::scan(std::string_view text, bool has_ended
 std::optional<ValueEnd> ValueScanner::scan_enforced(std::string_view text, bool has_ended) {
   for (; at_ < text.size(); ++at_) {
     const std::string_view so_far = text.substr(begin_, at_ + 1 - begin_);
-    const std::string_view end = value_end_of(so_far);
+    const std::string_view end = value_end_of(so_far, CallSyntax::kQwenXml);
     if (end.empty()) continue;
     // A line break at its start is taken off the value like any other.
     const std::size_t tag = at_ + 1 - trim_left(end).size();

@@ -101,7 +101,7 @@ StateId Machine::state_of(Frame frame, StateId after) {
 }
 
 StateId Machine::literal(std::string_view text, StateId after, std::uint8_t spaces) {
-  if (after == kDead) return kDead;
+  if (after == kDead || text.empty()) return after;
   return state_of({.kind = Kind::kLiteral, .spaces = spaces, .bytes = std::string(text)}, after);
 }
 

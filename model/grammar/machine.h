@@ -59,7 +59,7 @@ class Machine {
 
   // json_steps.cpp
   static std::uint8_t spaces_at(std::uint8_t depth);
-  StateId value(NodeId node, std::uint8_t depth, StateId after);
+  StateId value(NodeId node, std::uint8_t depth, StateId after, Quoting quoting = Quoting::kJson);
   void begin_value(const Frame& before, Shape shape, Move move);
   void step_number(Frame number, Move move);
   void step_string(Frame string, Move move);
@@ -74,8 +74,11 @@ class Machine {
   Frame empty_object(std::uint32_t rule, std::uint8_t depth, bool is_xml) const;
   bool is_complete(const Frame& object) const;
   StateId next_key(const Frame& object, StateId after);
+  StateId start_of_key(const Frame& object, StateId after);
   void step_object(const Frame& object, Move move);
   void step_key(Frame key, Move move);
+  char end_of_key(const Frame& key) const;
+  void continue_key(Frame key, Move move);
   bool has_room(const Frame& object, bool is_required) const;
   bool can_take_name(const Frame& key, std::uint32_t name) const;
   bool can_become_key(const Frame& key) const;
@@ -96,14 +99,25 @@ class Machine {
   StateId answer();
   StateId prose();
   StateId call();
+  StateId call_head();
   StateId after_name(NodeId arguments);
   StateId after_call();
   StateId words(std::initializer_list<std::string_view> texts, StateId after);
+  StateId maybe(std::initializer_list<std::string_view> texts, StateId after);
   void step_thought(Frame thought, Move move);
   void step_prose(Frame text, Move move);
   void step_llama_start(Frame text, Move move);
   void step_call_head(Move move);
   void step_tool_name(const Frame& name, Move move);
+
+  // harmony_steps.cpp
+  StateId harmony_reply();
+  StateId harmony_answer();
+  StateId harmony_aside(std::string_view channel, StateId next);
+  StateId harmony_arguments(NodeId arguments);
+  StateId harmony_body(StateId after);
+
+  bool is(chat::CallSyntax syntax) const { return grammar_.call_syntax == syntax; }
 
   const ReplyGrammar& grammar_;
   const Rules& rules_;

@@ -1,7 +1,9 @@
 // Objects, and the parameters of the XML form. Their keys come in any order.
 
 #include <algorithm>
+#include <utility>
 
+#include "model/chat/markers.h"
 #include "model/grammar/machine.h"
 
 namespace diemux::grammar {
@@ -23,6 +25,18 @@ std::u32string entry_of(const std::u32string& key) {
 // A repeated key would count twice towards minProperties, and makes an XML call malformed.
 bool minds_repeats(const Frame& object, const ObjectRule& rule) {
   return object.is_xml || object.count < rule.count.least;
+}
+
+bool fits_bare_key(char32_t character, bool is_first) {
+  if (character >= 0x80) return true;
+  if (character < ' ' || (is_first && (character == ' ' || character == '"'))) return false;
+  return chat::kGemmaBareEnds.find(static_cast<char>(character)) == std::string_view::npos;
+}
+
+bool can_be_bare(std::u32string_view key) {
+  return !key.empty() && fits_bare_key(key[0], /*is_first=*/true) &&
+         std::ranges::all_of(key,
+                             [](char32_t each) { return fits_bare_key(each, /*is_first=*/false); });
 }
 
 }  // namespace
@@ -55,30 +69,63 @@ StateId Machine::next_key(const Frame& object, StateId after) {
   return states_.intern(std::move(keys));
 }
 
+// Outside XML, and before any quote.
+StateId Machine::start_of_key(const Frame& object, StateId after) {
+  if (is_json(object.quoting)) {
+    return literal("\"", next_key(object, after), spaces_at(object.depth));
+  }
+  Frame bare = object;
+  bare.quoting = Quoting::kBare;
+  return states_.any_of(
+      {literal(chat::kGemmaQuote, next_key(object, after)), next_key(bare, after)});
+}
+
 void Machine::step_object(const Frame& object, Move move) {
   if (move.byte == '}' && is_complete(object)) resume(move.after, move.out);
-  if (move.byte != ',') return;
-  resume(literal("\"", next_key(object, move.after), spaces_at(object.depth)), move.out);
+  if (move.byte == ',') resume(start_of_key(object, move.after), move.out);
+}
+
+char Machine::end_of_key(const Frame& key) const {
+  if (key.is_xml) return is(chat::CallSyntax::kGlm) ? '<' : '>';
+  return is_json(key.quoting) ? '"' : key.quoting == Quoting::kBare ? ':' : chat::kMarkByte;
+}
+
+void Machine::continue_key(Frame key, Move move) {
+  if (key.is_xml && (move.byte == '<' || move.byte == '\n')) return;
+  if (key.is_xml && key.key_rule != Frame::kListedKey && !key.partial.is_open() &&
+      ++key.key_size > kMaxXmlKeySize) {
+    return;
+  }
+  if (key.quoting == Quoting::kBare &&
+      !fits_bare_key(move.byte, std::exchange(key.key_size, 1) == 0))
+    return;
+  if (read_text(key, move.byte, move.is_exact)) move.out.push_back({std::move(key), move.after});
 }
 
 void Machine::step_key(Frame key, Move move) {
-  if (key.partial.is_open() || move.byte != (key.is_xml ? '>' : '"')) {
-    if (key.is_xml && (move.byte == '<' || move.byte == '\n')) return;
-    if (key.is_xml && key.key_rule != Frame::kListedKey && !key.partial.is_open() &&
-        ++key.key_size > kMaxXmlKeySize) {
-      return;
-    }
-    if (read_text(key, move.byte, move.is_exact)) move.out.push_back({std::move(key), move.after});
-    return;
+  if (key.partial.is_open() || static_cast<char>(move.byte) != end_of_key(key)) {
+    return continue_key(std::move(key), move);
   }
+  const Quoting quoting = key.quoting;
+  if (quoting == Quoting::kBare && key.key_size == 0) return;
   const std::optional<NodeId> node = finish_key(key);
   if (!node) return;
   if (key.is_xml) {
-    const Frame parameter{.kind = Kind::kParameter, .depth = 1, .is_xml = true, .rule = *node};
-    return move.out.push_back({parameter, value_ends(key, move.after)});
+    const bool is_glm = is(chat::CallSyntax::kGlm);
+    const Frame parameter{.kind = Kind::kParameter,
+                          .depth = 1,
+                          .quoting = is_glm ? Quoting::kJsonInTags : Quoting::kJson,
+                          .is_xml = true,
+                          .rule = *node};
+    StateId next = state_of(parameter, value_ends(key, move.after));
+    if (is_glm) next = literal(chat::kKeyClose.substr(1), words({chat::kValueOpen}, next));
+    return resume(next, move.out);
   }
   key.spaces = spaces_at(key.depth);
-  resume(literal(":", value(*node, key.depth, state_of(key, move.after)), key.spaces), move.out);
+  if (quoting == Quoting::kBare) key.quoting = Quoting::kMarks;
+  StateId next = value(*node, key.depth, state_of(key, move.after), key.quoting);
+  if (quoting != Quoting::kBare) next = literal(":", next, key.spaces);
+  resume(quoting == Quoting::kMarks ? literal(chat::kGemmaQuote.substr(1), next) : next, move.out);
 }
 
 bool Machine::has_room(const Frame& object, bool is_required) const {
@@ -87,6 +134,7 @@ bool Machine::has_room(const Frame& object, bool is_required) const {
 
 bool Machine::can_take_name(const Frame& key, std::uint32_t name) const {
   const ObjectRule& rule = rules_.objects[key.rule];
+  if (key.quoting == Quoting::kBare && !can_be_bare(rule.names[name])) return false;
   return !std::ranges::binary_search(key.seen, name) && rules_.is_possible(rule.values[name]) &&
          has_room(key, std::ranges::binary_search(rule.required, name));
 }
@@ -153,6 +201,7 @@ std::optional<NodeId> Machine::finish_key(Frame& key) const {
   key.key_rule = key.key_size = 0;
   key.text = {};
   key.key.clear();
+  key.bytes.clear();
   return node;
 }
 

@@ -53,7 +53,8 @@ void add_tools(ReplyGrammar& grammar, const Constraint& constraint, const chat::
 }
 
 void add_triggers(ReplyGrammar& grammar) {
-  if (grammar.call_syntax != CallSyntax::kLlama3) grammar.triggers.emplace(chat::kCallOpen, "");
+  const std::string_view opener = chat::call_opener(grammar.call_syntax);
+  if (!opener.empty()) grammar.triggers.emplace(opener, "");
   for (const auto& [name, node] : grammar.tools) {
     if (grammar.call_syntax == CallSyntax::kQwenXml) {
       grammar.triggers.emplace(fmt::format("{}{}>", chat::kFunctionOpen, name), name);
@@ -81,6 +82,7 @@ std::shared_ptr<const ReplyGrammar> describe_replies(const Constraint& constrain
 
   const auto grammar = std::make_shared<ReplyGrammar>();
   grammar->reasoning = format.reasoning;
+  grammar->thought = format.thought;
   grammar->call_syntax = format.call_syntax;
   grammar->allows_leading_space = format.drop_leading_space;
   grammar->allows_prose = !must_call && !constraint.json_schema;

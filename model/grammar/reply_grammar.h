@@ -15,6 +15,7 @@ namespace diemux::grammar {
 struct ReplyGrammar {
   Rules rules;
   chat::Reasoning reasoning = chat::Reasoning::kNone;
+  chat::ThoughtTags thought;
   chat::CallSyntax call_syntax = chat::CallSyntax::kNone;
   bool allows_leading_space = false;
 

@@ -15,9 +15,21 @@ bool begins_trigger(const ReplyGrammar& grammar, std::string_view text) {
   return found != grammar.triggers.end() && found->first.starts_with(text);
 }
 
+// Keeps in `tail` the text that may be the start of a marker. False for a mark that is none of
+// them.
+template <typename IsBegun>
+bool watch(std::string& tail, std::uint8_t byte, IsBegun is_begun) {
+  tail += static_cast<char>(byte);
+  for (; !tail.empty() && !is_begun(tail); tail.erase(0, 1)) {
+    if (chat::is_mark(tail)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 StateId Machine::start_of_reply() {
+  if (is(CallSyntax::kHarmony)) return harmony_reply();
   StateId start = answer();
   if (grammar_.reasoning != chat::Reasoning::kNone) {
     const StateId thought =
@@ -25,9 +37,11 @@ StateId Machine::start_of_reply() {
                  states_.any_of({start, literal("\n", start), literal("\n\n", start)}));
     start = grammar_.reasoning == chat::Reasoning::kOpen
                 ? thought
-                : states_.any_of({start, literal(chat::kThinkOpen, thought)});
+                : states_.any_of({start, literal(grammar_.thought.open, thought)});
   }
-  return grammar_.allows_leading_space ? states_.any_of({start, literal(" ", start)}) : start;
+  // GLM-4.5 begins with a line break.
+  if (is(CallSyntax::kGlm)) start = maybe({"\n"}, start);
+  return grammar_.allows_leading_space ? maybe({" "}, start) : start;
 }
 
 StateId Machine::answer() {
@@ -44,13 +58,27 @@ StateId Machine::prose() {
 }
 
 StateId Machine::call() {
-  const bool is_llama = grammar_.call_syntax == CallSyntax::kLlama3;
-  const StateId head = state_of({.kind = Kind::kCallHead, .spaces = spaces_at(0)}, kDead);
-  return is_llama ? state_of({.kind = Kind::kCallHead}, kDead) : literal(chat::kCallOpen, head);
+  if (is(CallSyntax::kLlama3)) return call_head();
+  return literal(chat::call_opener(grammar_.call_syntax), call_head());
+}
+
+// From after the opening tag.
+StateId Machine::call_head() {
+  const bool is_qwen = is(CallSyntax::kQwenXml) || is(CallSyntax::kQwenJson);
+  const StateId head = state_of(
+      {.kind = Kind::kCallHead, .spaces = is_qwen ? spaces_at(0) : std::uint8_t{0}}, kDead);
+  return is(CallSyntax::kGemma) ? literal(chat::kGemmaCallLabel, head) : head;
 }
 
 StateId Machine::after_name(NodeId arguments) {
-  if (grammar_.call_syntax == CallSyntax::kQwenXml) return parameters(arguments, after_call());
+  if (is(CallSyntax::kQwenXml) || is(CallSyntax::kGlm)) return parameters(arguments, after_call());
+  if (is(CallSyntax::kHarmony)) return harmony_arguments(arguments);
+  if (is(CallSyntax::kMistral)) {
+    return literal(chat::kMistralArguments, value(arguments, 0, after_call()));
+  }
+  if (is(CallSyntax::kGemma)) {
+    return value(arguments, 0, literal(chat::kGemmaCallClose, after_call()), Quoting::kMarks);
+  }
   if (grammar_.call_syntax == CallSyntax::kLlama3) {
     return words({",", R"("parameters")", ":"}, value(arguments, 0, words({"}"}, end())));
   }
@@ -72,34 +100,49 @@ StateId Machine::words(std::initializer_list<std::string_view> texts, StateId af
   return after;
 }
 
+// All of them, or none.
+StateId Machine::maybe(std::initializer_list<std::string_view> texts, StateId after) {
+  StateId start = after;
+  for (auto text = std::rbegin(texts); text != std::rend(texts); ++text) {
+    start = literal(*text, start);
+  }
+  return states_.any_of({start, after});
+}
+
 // A model that would call a tool before it closes its reasoning has to close it first.
 void Machine::step_thought(Frame thought, Move move) {
+  const std::string_view close =
+      is(CallSyntax::kHarmony) ? chat::kHarmonyEnd : grammar_.thought.close;
+  const std::string_view opener =
+      grammar_.tools.empty() ? "" : chat::call_opener(grammar_.call_syntax);
   std::string& tail = thought.bytes;
-  tail += static_cast<char>(move.byte);
-  if (tail == chat::kThinkClose) return resume(move.after, move.out);
-  if (tail == chat::kCallOpen && !grammar_.tools.empty()) return;
-  while (!chat::kThinkClose.starts_with(tail) && !chat::kCallOpen.starts_with(tail)) {
-    tail.erase(0, 1);
-  }
+  const auto is_begun = [&](std::string_view text) {
+    return close.starts_with(text) || opener.starts_with(text);
+  };
+  if (!watch(tail, move.byte, is_begun) || (!tail.empty() && tail == opener)) return;
+  if (tail == close) return resume(move.after, move.out);
   move.out.push_back({std::move(thought), move.after});
 }
 
 void Machine::step_prose(Frame text, Move move) {
   std::string& tail = text.bytes;
-  if (grammar_.call_syntax != CallSyntax::kLlama3) tail += static_cast<char>(move.byte);
-  while (!begins_trigger(grammar_, tail)) tail.erase(0, 1);
+  const auto is_begun = [this](std::string_view start) {
+    return !is(CallSyntax::kLlama3) && begins_trigger(grammar_, start);
+  };
+  if (!watch(tail, move.byte, is_begun)) return;
   const auto trigger = grammar_.triggers.find(tail);
   if (trigger == grammar_.triggers.end()) {
     resume(end(), move.out);
     move.out.push_back({std::move(text), kDead});
   } else if (trigger->second.empty()) {
-    resume(states_[call()][0].after, move.out);
+    resume(call_head(), move.out);
   } else {
     resume(after_name(grammar_.tools.at(trigger->second)), move.out);
   }
 }
 
 void Machine::step_llama_start(Frame text, Move move) {
+  if (static_cast<char>(move.byte) == chat::kMarkByte) return;
   if (!chat::is_space(static_cast<char>(move.byte))) text.bytes += static_cast<char>(move.byte);
   if (const auto found = grammar_.triggers.find(text.bytes); found != grammar_.triggers.end()) {
     return resume(after_name(grammar_.tools.at(found->second)), move.out);
@@ -110,6 +153,13 @@ void Machine::step_llama_start(Frame text, Move move) {
 }
 
 void Machine::step_call_head(Move move) {
+  if (is(CallSyntax::kGlm) || chat::has_marks(grammar_.call_syntax)) {
+    for (const auto& [name, arguments] : grammar_.tools) {
+      work::check();
+      step_tool_name({.kind = Kind::kToolName, .rule = arguments, .bytes = name}, move);
+    }
+    return;
+  }
   const bool is_xml = grammar_.call_syntax == CallSyntax::kQwenXml;
   if (move.byte != (is_xml ? '<' : '{')) return;
   Readings names;

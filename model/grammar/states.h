@@ -20,6 +20,18 @@ namespace diemux::grammar {
 using StateId = std::uint32_t;
 inline constexpr StateId kDead = 0;  // It has no readings.
 
+// How strings and keys are written, outside XML.
+enum class Quoting : std::uint8_t {
+  kJson,
+  kJsonInTags,  // The same, but GLM's closing tag would end the whole value.
+  kMarks,       // Unescaped between two of Gemma's marks.
+  kBare,        // A key of Gemma's, without them.
+};
+
+inline bool is_json(Quoting quoting) {
+  return quoting == Quoting::kJson || quoting == Quoting::kJsonInTags;
+}
+
 struct Frame {
   enum class Kind : std::uint8_t {
     kEnd,  // The reply may end here.
@@ -45,13 +57,15 @@ struct Frame {
   std::uint8_t spaces = 0;      // So much white space may come first.
   std::uint8_t depth = 0;       // Of the arrays and objects around it.
   std::uint8_t early_keys = 0;  // As ObjectRule counts them, if it does.
-  bool is_xml = false;
-  bool is_too_early = false;  // kRawString: it could not end before its last line break.
+  Quoting quoting = Quoting::kJson;
+  bool is_xml = false;        // Qwen's, or GLM's form.
+  bool is_too_early = false;  // kRawString: it could not end before what may be a closing tag.
   std::uint32_t rule = 0;
   std::uint32_t count = 0;     // Items or properties so far, while that can matter.
   std::uint32_t missing = 0;   // Required properties.
   std::uint32_t key_rule = 0;  // kKey: a text rule, or kListedKey.
-  std::uint32_t key_size = 0;  // kKey: of an unlisted one in the XML form.
+  std::uint32_t key_size =
+      0;  // kKey: of an unlisted one in the XML form. 1 once a bare one has begun.
   PartialChar partial;
   TextCursor text;
   std::string bytes;    // The rest of a literal, a number so far, or the start of a marker.

@@ -1,6 +1,9 @@
 #include "model/grammar/token_tree.h"
 
 #include <algorithm>
+#include <map>
+
+#include "model/chat/marks.h"
 
 namespace diemux::grammar {
 namespace {
@@ -11,9 +14,16 @@ constexpr std::size_t kMaxTokenBytes = 1 << 16;
 }  // namespace
 
 TokenTree::TokenTree(const text::Tokenizer& tokenizer) : stop_tokens_(tokenizer.stop_tokens()) {
+  std::map<text::Token, std::string_view> marks;
+  for (const std::string_view mark : chat::kMarks) {
+    if (const auto token = tokenizer.find_control(chat::spelling_of(mark))) marks[*token] = mark;
+  }
   std::vector<std::pair<std::string_view, text::Token>> sorted;
   for (text::Token token = 0; token < tokenizer.size(); ++token) {
-    const std::string_view own = tokenizer.bytes(token);
+    std::string_view own = tokenizer.bytes(token);
+    // No text has that byte, and so none can pass for a mark.
+    if (own.find(chat::kMarkByte) != own.npos) own = {};
+    if (marks.contains(token)) own = marks.at(token);
     if (!own.empty() && own.size() <= kMaxTokenBytes && !tokenizer.is_stop(token)) {
       sorted.emplace_back(own, token);
       all_bytes_ += own;

@@ -29,7 +29,8 @@ class TokenTree {
   const std::vector<text::Token>& stop_tokens() const { return stop_tokens_; }
   std::size_t token_count() const { return offsets_.size() - 1; }
   std::size_t longest_token() const { return longest_token_; }
-  // Empty for those that are in no node: stop tokens, control tokens, and ids past the end.
+  // Empty for those that are in no node: stop tokens, control tokens but marks, and ids past the
+  // end.
   std::string_view bytes(text::Token token) const;
 
  private:

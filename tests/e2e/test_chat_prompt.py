@@ -9,7 +9,7 @@ from support.conversations import CONVERSATIONS, TOOLS, call, result, say, tool
 from support.text_probe import probe, published_templates, reference_render, results
 from support.vocabularies import chat_tokenizer
 
-NO_CALLS, QWEN_XML, QWEN_JSON, LLAMA3 = range(4)
+NO_CALLS, QWEN_XML, QWEN_JSON, LLAMA3, GLM = range(5)
 NO_REASONING, OPTIONAL_REASONING, OPEN_REASONING = range(3)
 
 
@@ -55,7 +55,9 @@ def as_a_client_sends(messages):
     return messages
 
 
-@pytest.mark.parametrize("template", ["qwen2_5", "qwen3", "qwen3_6", "qwen3_coder", "llama3_1"])
+@pytest.mark.parametrize(
+    "template", ["qwen2_5", "qwen3", "qwen3_6", "qwen3_coder", "qwen3_coder_next", "llama3_1"]
+)
 @pytest.mark.parametrize("tools", [None, TOOLS], ids=["plain", "tools"])
 def test_ids_equal_the_reference(chat, template, tools):
     for name, messages in CONVERSATIONS.items():
@@ -153,7 +155,8 @@ def test_instructions_go_where_the_template_takes_them(chat):
         ("qwen3_5_nothink", {}, QWEN_XML, NO_REASONING),
         ("qwen3_6", {}, QWEN_XML, OPEN_REASONING),
         ("qwen3_6", {"enable_thinking": False}, QWEN_XML, NO_REASONING),
-        ("glm4moe", {}, NO_CALLS, OPTIONAL_REASONING),
+        ("qwen3_coder_next", {}, QWEN_XML, NO_REASONING),
+        ("glm4moe", {}, GLM, OPTIONAL_REASONING),
     ],
 )
 def test_the_reply_format_follows_the_template(chat, template, variables, syntax, reasoning):

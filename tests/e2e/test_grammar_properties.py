@@ -10,6 +10,14 @@ from collections import Counter
 from contextlib import contextmanager
 
 import pytest
+from support.call_forms import (
+    TEMPLATES,
+    family_tokenizer,
+    phrases_of,
+    template_of,
+    written_call,
+    written_thought,
+)
 from support.conversations import CONVERSATIONS, tool
 from support.random_schemas import CHARACTERS, KEYS, Cases, standard_judge
 from support.scripted_model import XML_CALL, XML_PARAMETER, chat_template
@@ -17,17 +25,28 @@ from support.text_probe import key_phrases, probe
 from support.vocabularies import chat_tokenizer
 
 CASES = int(os.environ.get("DIEMUX_PROPERTY_CASES", 150))
-FORMS = ["answer", "xml", "json", "llama"]
+FORMS = ["answer", "xml", "json", "llama", *TEMPLATES]
+# These write a string as it is, and so cannot tell it from another type.
+UNTYPED = ["xml", "glm"]
+
+
+@pytest.fixture(scope="module", params=FORMS)
+def form(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
+def model(form, tmp_path_factory):
     """Its tokens cross from one part of a value into the next."""
     path = tmp_path_factory.mktemp("properties") / "m.gguf"
     cases = Cases(0)
     texts = [cases.spell(cases.case()[1]) for _ in range(300)]
-    call = XML_CALL.format("f", XML_PARAMETER.format("a", CHARACTERS + "".join(KEYS)))
-    chat_tokenizer(path, texts + [call] * 20, 500)
+    if form in TEMPLATES:
+        calls = [written_call(form, "f", cases.case(as_object=True)[1]) for _ in range(100)]
+        family_tokenizer(path, form, texts + calls, 500)
+    else:
+        call = XML_CALL.format("f", XML_PARAMETER.format("a", CHARACTERS + "".join(KEYS)))
+        chat_tokenizer(path, texts + [call] * 20, 500)
     return path
 
 
@@ -35,7 +54,11 @@ def request(form, schema, **fields):
     demand = {"schema": schema}
     if form != "answer":
         demand = {"tools": [tool("f", schema, strict=True)], "only_tool": "f"}
-    source = chat_template("json" if form == "answer" else form)
+    source = (
+        template_of(form)
+        if form in TEMPLATES
+        else chat_template("json" if form == "answer" else form)
+    )
     messages = CONVERSATIONS["question"]
     return {"action": "generate", "source": source, "messages": messages, **demand, **fields}
 
@@ -43,6 +66,8 @@ def request(form, schema, **fields):
 def recital(form, value, cases):
     if form == "answer":
         return cases.spell(value)
+    if form in TEMPLATES:
+        return written_thought(form, "Hm.") + written_call(form, "f", value, cases.spell)
     if form == "llama":
         return f'{{"name": "f", "parameters": {cases.spell(value)}}}'
     if form == "json":
@@ -93,18 +118,17 @@ def is_impossible(answer):
     return "error" in answer
 
 
-@pytest.mark.parametrize("form", FORMS)
 def test_every_finished_reply_is_valid(model, form):
     import jsonschema
 
     schemas = [Cases(f"{form} {seed}").case(form != "answer")[0] for seed in range(CASES)]
-    phrases = key_phrases(KEYS)
+    phrases = key_phrases(KEYS) + (phrases_of(form, KEYS) if form in TEMPLATES else [])
     requests = [request(form, each, seed=i, phrases=phrases) for i, each in enumerate(schemas)]
     outcomes, faults = Counter(), []
     for schema, answer in zip(schemas, probe(requests, model, timeout=None), strict=True):
         outcome = "impossible" if is_impossible(answer) else answer["result"]["outcome"]
         # The XML form's oneOf is checked afterwards, and a call that fails is text.
-        if outcome == "finished" and form == "xml" and not answer["result"]["calls"]:
+        if outcome == "finished" and form in UNTYPED and not answer["result"]["calls"]:
             assert "oneOf" in json.dumps(schema), (schema, answer)
             outcome = "text"
         if outcome == "finished":
@@ -121,7 +145,6 @@ def test_every_finished_reply_is_valid(model, form):
     assert outcomes["stuck"] <= 0.03 * CASES
 
 
-@pytest.mark.parametrize("form", FORMS)
 def test_a_recited_value_comes_through_unchanged_if_and_only_if_it_is_valid(model, form):
     trials, requests = [], []
     for seed in range(CASES):
@@ -135,13 +158,13 @@ def test_a_recited_value_comes_through_unchanged_if_and_only_if_it_is_valid(mode
     for (schema, value), answer in zip(trials, probe(requests, model, timeout=None), strict=True):
         judge = standard_judge(schema)
         reply = {} if is_impossible(answer) else answer["result"]
-        has_value = reply.get("outcome") == "finished" and (form != "xml" or reply["calls"])
+        has_value = reply.get("outcome") == "finished" and (form not in UNTYPED or reply["calls"])
         if has_value:
             given = value_of(form, reply)
             assert judge.is_valid(given), (schema, value, given)
         if judge.is_valid(value):
             assert has_value, (schema, value, answer)
-            assert given == value or (form == "xml" and as_xml_says(given) == as_xml_says(value))
+            assert given == value or (form in UNTYPED and as_xml_says(given) == as_xml_says(value))
         counts[judge.is_valid(value)] += 1
     print(form, "valid", counts[True], "invalid", counts[False])
     assert min(counts[True], counts[False]) >= CASES / 2

@@ -2,7 +2,8 @@
 
 import datetime
 
-from support.conversations import CONVERSATIONS, TOOLS
+from support.conversations import CONVERSATIONS, TOOLS, tool
+from support.llama_cpp_source import llama_cpp_models
 from support.text_probe import probe, published_templates, reference_render
 
 NOW = 1_700_000_000
@@ -170,3 +171,37 @@ def test_published_templates_match_jinja2():
     # These two refuse parallel calls.
     for name in ["llama3_1", "llama3_2"]:
         assert rendered.count(name) == (len(CONVERSATIONS) - 1) * len(options), name
+
+
+# Gemma's and gpt-oss's templates walk through a schema, and do not just print it.
+NESTED = {
+    "type": "object",
+    "properties": {
+        "rows": {"type": "array", "items": {"type": "object", "properties": {"Z": {}, "a": {}}}},
+        "either": {"oneOf": [{"type": "string", "default": "x"}, {"type": "integer"}]},
+        "maybe": {"type": ["string", "null"], "nullable": True, "default": None},
+        "inner": {"type": "object", "properties": {"type": {"enum": [1.5, None]}}, "required": []},
+        "open": {"type": "object", "additionalProperties": {"type": "number"}},
+        "pairs": {"type": "array", "items": {"type": ["number", "string"], "minimum": 1e-7}},
+    },
+}
+
+
+def test_the_newer_families_templates_match_jinja2():
+    wanted = ("gemma4", "gptoss", "glm4", "mistral_medium", "qwen3_coder_next")
+    templates = {
+        name: source
+        for name, source in published_templates().items()
+        if name.startswith(wanted) and not name.endswith("_training")
+    }
+    for pattern in ("*Ministral-3*", "Mistral-Small-3*", "*Devstral*", "GLM-4*", "*-gemma-4-*"):
+        for path in (llama_cpp_models() / "templates").glob(pattern):
+            templates[path.stem] = path.read_text()
+    common = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": True}
+    common |= {"tools": [*TOOLS, tool("nested", NESTED)], "enable_thinking": True}
+    cases = [
+        (name, source, common | {"messages": messages})
+        for name, source in templates.items()
+        for messages in CONVERSATIONS.values()
+    ]
+    assert len(assert_renders_like_jinja2(cases)) == len(cases) > 80

@@ -8,7 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "model/chat/reply_parser.h"
+#include "model/chat/markers.h"
+#include "tests/model/chat/parse_in_pieces.h"
 #include "tests/model/chat/print_reply.h"
 
 namespace diemux::chat {
@@ -17,9 +18,17 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Strings = std::vector<std::string>;
 
+// Which slips must leave the calls as they are.
+enum class Care {
+  kNoTag,
+  kRepaired,  // The tag may be dropped or doubled.
+  kNeeded,    // It may be doubled.
+  kExact,
+};
+
 struct Piece {
   std::string text;
-  bool is_tag = false;
+  Care care = Care::kNoTag;
 };
 using Pieces = std::vector<Piece>;
 
@@ -32,16 +41,133 @@ constexpr const char* kSchema = R"({"properties": {"a": {"type": "string"}, "b":
 struct Sample {
   Pieces pieces;
   std::vector<ToolCall> calls;
+  std::string reasoning;
+};
+
+// Writes calls as a model does.
+class Author {
+ public:
+  explicit Author(Layout layout) : layout_(layout) {}
+
+  void write(CallSyntax syntax, const std::string& name, const Json& arguments, bool is_last) {
+    sample.calls.push_back({name, arguments.dump()});
+    switch (syntax) {
+      case CallSyntax::kLlama3:
+        return llama(name, arguments);
+      case CallSyntax::kGlm:
+        return glm(name, arguments, is_last);
+      case CallSyntax::kGemma:
+        return gemma(name, arguments);
+      case CallSyntax::kMistral:
+        return add({tag(kMistralCall), {name}, tag(kMistralArguments), {arguments.dump()}});
+      case CallSyntax::kHarmony:
+        return harmony(name, arguments);
+      default:
+        return qwen(syntax, name, arguments);
+    }
+  }
+
+  Sample sample;
+
+ private:
+  static Piece tag(std::string_view text, Care care = Care::kRepaired) {
+    return {std::string(text), care};
+  }
+
+  void add(const Pieces& pieces) {
+    sample.pieces.insert(sample.pieces.end(), pieces.begin(), pieces.end());
+  }
+
+  void line(Piece piece) {
+    if (layout_ == Layout::kWithTags) piece.text += '\n';
+    add({piece});
+    if (layout_ == Layout::kBetween) add({{"\n"}});
+  }
+
+  // Its braces are all that it has for tags.
+  void llama(const std::string& name, const Json& arguments) {
+    line(tag("{", Care::kExact));
+    line({R"("name": ")" + name + R"(", "parameters": )"});
+    line(tag("{", Care::kExact));
+    for (const auto& entry : arguments.items()) {
+      line({(entry.key() == arguments.begin().key() ? "\"" : ", \"") + entry.key() +
+            "\": " + entry.value().dump()});
+    }
+    line(tag("}", Care::kExact));
+    line(tag("}", Care::kExact));
+  }
+
+  void qwen(CallSyntax syntax, const std::string& name, const Json& arguments) {
+    line(tag(kCallOpen));
+    if (syntax == CallSyntax::kQwenJson) {
+      line({Json{{"name", name}, {"arguments", arguments}}.dump()});
+    } else {
+      line(tag("<function=" + name + ">", Care::kNeeded));
+      for (const auto& entry : arguments.items()) {
+        line(tag("<parameter=" + entry.key() + ">", Care::kNeeded));
+        line({entry.value()});
+        line(tag(kParameterClose));
+      }
+      line(tag(kFunctionClose));
+    }
+    line(tag(kCallClose));
+  }
+
+  // Without its last tag, the reply looks cut short.
+  void glm(const std::string& name, const Json& arguments, bool is_last) {
+    add({tag(kCallOpen)});
+    line({name});
+    for (const auto& entry : arguments.items()) {
+      add({tag(kKeyOpen, Care::kNeeded), {entry.key()}});
+      line(tag(kKeyClose));
+      add({tag(kValueOpen), {entry.value()}});
+      line(tag(kValueClose));
+    }
+    line(tag(kCallClose, is_last ? Care::kNeeded : Care::kRepaired));
+  }
+
+  void gemma(const std::string& name, const Json& arguments) {
+    const Piece quote = tag(kGemmaQuote, Care::kExact);
+    add({tag(kGemmaCallOpen), {"call:"}, {name}, {"{"}});
+    for (const auto& entry : arguments.items()) {
+      if (entry.key() != arguments.begin().key()) add({{","}});
+      add({{entry.key() + ":"}, quote, {entry.value()}, quote});
+    }
+    add({{"}"}, tag(kGemmaCallClose)});
+  }
+
+  // The layout chooses the order of the header.
+  void harmony(const std::string& name, const Json& arguments) {
+    sample.reasoning = "Hm.";
+    add({tag(kHarmonyChannel),
+         {"analysis"},
+         tag(kHarmonyMessage),
+         {"Hm."},
+         tag(kHarmonyEnd),
+         tag(kHarmonyStart),
+         {"assistant"}});
+    const Piece recipient{" to=functions." + name};
+    if (layout_ == Layout::kWithTags) {
+      add({recipient, tag(kHarmonyChannel), {"commentary"}, {" json"}});
+    } else {
+      add({tag(kHarmonyChannel),
+           {"commentary"},
+           recipient,
+           {layout_ == Layout::kNone ? "" : " "},
+           tag(kHarmonyConstrain),
+           {"json"}});
+    }
+    add({tag(kHarmonyMessage), {arguments.dump()}});
+  }
+
+  Layout layout_;
 };
 
 Sample make_sample(CallSyntax syntax, Layout layout, std::mt19937& random) {
   static const Strings kValues = {"hi", "one\ntwo", "<b>x</b> < y", "{\"k\": \"}\"}", " a\n", "é"};
-  Sample sample;
-  const auto add = [&](const std::string& text, bool is_tag) {
-    sample.pieces.push_back({text + (layout == Layout::kWithTags ? "\n" : ""), is_tag});
-    if (layout == Layout::kBetween) sample.pieces.push_back({"\n"});
-  };
-  for (std::size_t calls = 1 + random() % 3; calls > 0; --calls) {
+  const bool has_one_call = syntax == CallSyntax::kLlama3 || syntax == CallSyntax::kHarmony;
+  Author author(layout);
+  for (std::size_t calls = 1 + random() % 3; calls > 0; calls = has_one_call ? 0 : calls - 1) {
     const std::string name = random() % 2 == 0 ? "save" : "erase";
     Json arguments = Json::object();
     for (const char* key : {"a", "b", "c"}) {
@@ -49,36 +175,9 @@ Sample make_sample(CallSyntax syntax, Layout layout, std::mt19937& random) {
       if (random() % 2 == 0 && (layout != Layout::kNone || !value.ends_with('\n')))
         arguments[key] = value;
     }
-    sample.calls.push_back({name, arguments.dump()});
-    if (syntax == CallSyntax::kLlama3) {
-      // It has one call a turn, and its braces are all that it has for tags.
-      add("{", true);
-      add(R"("name": ")" + name + R"(", "parameters": )", false);
-      add("{", true);
-      for (const auto& entry : arguments.items()) {
-        add((entry.key() == arguments.begin().key() ? "\"" : ", \"") + entry.key() +
-                "\": " + entry.value().dump(),
-            false);
-      }
-      add("}", true);
-      add("}", true);
-      break;
-    }
-    add("<tool_call>", true);
-    if (syntax == CallSyntax::kQwenJson) {
-      add(Json{{"name", name}, {"arguments", arguments}}.dump(), false);
-    } else {
-      add("<function=" + name + ">", true);
-      for (const auto& entry : arguments.items()) {
-        add("<parameter=" + entry.key() + ">", true);
-        add(entry.value(), false);
-        add("</parameter>", true);
-      }
-      add("</function>", true);
-    }
-    add("</tool_call>", true);
+    author.write(syntax, name, arguments, calls == 1);
   }
-  return sample;
+  return author.sample;
 }
 
 std::string joined(const Pieces& pieces) {
@@ -88,13 +187,8 @@ std::string joined(const Pieces& pieces) {
 }
 
 Reply parse(const std::string& text, CallSyntax syntax, std::size_t piece_bytes) {
-  ReplyParser parser({.call_syntax = syntax, .tools = {{"save", kSchema}, {"erase", kSchema}}}, {});
-  Reply reply;
-  for (std::size_t at = 0; at < text.size(); at += piece_bytes) {
-    reply.append(parser.feed(std::string_view(text).substr(at, piece_bytes)));
-  }
-  reply.append(parser.finish());
-  return reply;
+  return parse_in_pieces(
+      text, {.call_syntax = syntax, .tools = {{"save", kSchema}, {"erase", kSchema}}}, piece_bytes);
 }
 
 // A slip leaves its line break behind, which a value then has too many or too few of.
@@ -115,7 +209,8 @@ class Slips : public testing::TestWithParam<CallSyntax> {
     const std::string text = joined(slipped);
     const Reply reply = parse(text, GetParam(), text.size());
     EXPECT_EQ(parse(text, GetParam(), 1 + text.size() % 5), reply) << text;
-    const bool is_loose = layout == Layout::kBetween;
+    const bool is_loose =
+        layout == Layout::kBetween || (GetParam() == CallSyntax::kGlm && layout != Layout::kNone);
     const auto meant = is_loose ? without_line_breaks(sample.calls) : sample.calls;
     auto next = meant.begin();
     for (const ToolCall& call : is_loose ? without_line_breaks(reply.calls) : reply.calls) {
@@ -140,10 +235,8 @@ class Slips : public testing::TestWithParam<CallSyntax> {
     };
     Pieces dropped = sample.pieces;
     dropped.erase(dropped.begin() + static_cast<std::ptrdiff_t>(index));
-    const bool is_brace = GetParam() == CallSyntax::kLlama3;
-    const bool is_named = tag.text.find('=') != std::string::npos;
-    EXPECT_TRUE(check(sample, dropped, layout) || is_named || is_brace) << joined(dropped);
-    EXPECT_TRUE(check(sample, with_tag(sample.pieces, index), layout) || is_brace)
+    EXPECT_TRUE(check(sample, dropped, layout) || tag.care != Care::kRepaired) << joined(dropped);
+    EXPECT_TRUE(check(sample, with_tag(sample.pieces, index), layout) || tag.care == Care::kExact)
         << joined(with_tag(sample.pieces, index));
     for (std::size_t place = 0; place <= dropped.size(); ++place) {
       check(sample, with_tag(dropped, place), layout);
@@ -161,9 +254,10 @@ TEST_P(Slips, GiveTheCallsThatWereMeantOrElseText) {
     std::mt19937 random(seed);
     const auto layout = static_cast<Layout>(seed % 3);
     const Sample sample = make_sample(GetParam(), layout, random);
-    ASSERT_EQ(parse(joined(sample.pieces), GetParam(), 3), (Reply{"", "", sample.calls}));
+    ASSERT_EQ(parse(joined(sample.pieces), GetParam(), 3),
+              (Reply{sample.reasoning, "", sample.calls}));
     for (std::size_t index = 0; index < sample.pieces.size() && !HasFailure(); ++index) {
-      if (sample.pieces[index].is_tag) try_slips_of(sample, index, layout);
+      if (sample.pieces[index].care != Care::kNoTag) try_slips_of(sample, index, layout);
     }
   }
   std::cout << replies << " replies, of which " << whole_replies << " kept every call\n";
@@ -171,7 +265,8 @@ TEST_P(Slips, GiveTheCallsThatWereMeantOrElseText) {
 
 INSTANTIATE_TEST_SUITE_P(Forms, Slips,
                          testing::Values(CallSyntax::kQwenXml, CallSyntax::kQwenJson,
-                                         CallSyntax::kLlama3));
+                                         CallSyntax::kLlama3, CallSyntax::kGlm, CallSyntax::kGemma,
+                                         CallSyntax::kMistral, CallSyntax::kHarmony));
 
 }  // namespace
 }  // namespace diemux::chat

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "model/chat/marks.h"
 #include "model/grammar/grammar.h"
 
 namespace diemux::grammar {
@@ -23,8 +24,13 @@ text::Vocabulary small_vocabulary() {
                        "\"}",    "],",       "1]",          "{\"",          "name",
                        "ĊĊ",     "</think>", "<tool_call>", "</tool_call>", "</parameter>Ċ"};
   for (char c = '!'; c <= '~'; ++c) vocabulary.tokens.emplace_back(1, c);
+  vocabulary.tokens.insert(vocabulary.tokens.end(), {"<|return|>", "<|call|>"});
   vocabulary.types.assign(vocabulary.tokens.size(), text::TokenType::kNormal);
   vocabulary.types[kStop] = text::TokenType::kControl;
+  for (const std::string_view mark : chat::kMarks) {
+    vocabulary.tokens.emplace_back(chat::spelling_of(mark));
+    vocabulary.types.push_back(text::TokenType::kControl);
+  }
   return vocabulary;
 }
 
@@ -57,7 +63,7 @@ class RollBack : public testing::Test {
       }
       const Token token = pick(tokens_in(mask, true));
       matcher.accept(token);
-      if (token != kStop) continue;
+      if (!tokenizer.is_stop(token)) continue;
       ++undone_stops;
       return count;
     }
@@ -69,7 +75,7 @@ class RollBack : public testing::Test {
     const auto straight = compiler.matcher(constraint, format);
     const auto straying = compiler.matcher(constraint, format);
     Token token = kStop + 1;
-    for (int position = 0; position < 200 && token != kStop; ++position) {
+    for (int position = 0; position < 200 && !tokenizer.is_stop(token); ++position) {
       const std::uint32_t strayed = stray(*straying, position % 50 == 0 ? 128 : random() % 8);
       longest = std::max(longest, strayed);
       straying->roll_back(strayed);
@@ -97,7 +103,8 @@ TEST_F(RollBack, GivesTheMasksOfAMatcherThatNeverStrayed) {
     compare({.json_schema = kAnyObject}, {});
     compare({.json_schema = kSchema}, {});
     compare({.json_schema = kSchema}, {.reasoning = chat::Reasoning::kOpen});
-    for (const chat::CallSyntax syntax : {kQwenXml, kQwenJson, kLlama3}) {
+    for (const chat::CallSyntax syntax :
+         {kQwenXml, kQwenJson, kLlama3, kGlm, kGemma, kMistral, kHarmony}) {
       compare({.require_call = true}, {.call_syntax = syntax, .tools = tools});
     }
   }
