@@ -89,8 +89,9 @@ void Writer::write(std::span<const std::byte> bytes) {
   }
 }
 
-void Writer::skip_rest() {
-  while (current_ < tensor_bytes_.size()) {
+void Writer::skip_to(std::size_t tensor) {
+  space_checked_ = true;
+  while (current_ < std::min(tensor, tensor_bytes_.size())) {
     file_.append_hole(tensor_bytes_[current_] - written_);
     written_ = tensor_bytes_[current_];
     finish_full_tensors();

@@ -27,8 +27,8 @@ class Writer {
 
   // Takes the tensors' bytes in their order, in pieces of any size.
   void write(std::span<const std::byte> bytes);
-  // Leaves every byte not yet written as a hole that reads as zeros.
-  void skip_rest();
+  // Leaves a hole that reads as zeros, up to the tensor of that number.
+  void skip_to(std::size_t tensor);
   // Throws unless every tensor is whole.
   void finish() const;
 

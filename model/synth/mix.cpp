@@ -45,14 +45,32 @@ QuantType single_type(const std::string& name) {
   throw std::invalid_argument("there is no type or mix named " + name);
 }
 
-QuantType choose_type(const layout::Shape& shape, const layout::Weight& weight,
+// What takes the place of a type whose blocks do not fill a row.
+QuantType fitted(QuantType type, std::uint64_t columns) {
+  const kernels::QuantInfo& info = kernels::quant_info(type);
+  if (columns % info.block_weights == 0) return type;
+  if (type == kQ6_K) return kQ8_0;
+  if (type == kQ5_K) return kQ5_1;
+  if (type == kQ4_K) return kQ5_0;
+  return info.name.starts_with("IQ") ? kIQ4_NL : kQ4_0;
+}
+
+bool is_mix(const std::string& quant) {
+  return quant == "Q3_K_M" || quant == "Q4_K_M" || quant == "MXFP4_MOE";
+}
+
+QuantType choose_type(const layout::Shape& shape, const layout::Weight& weight, Place place,
                       const std::string& quant, bool pure) {
   if (!weight.quantized) return kF32;
-  const bool is_head = weight.kind == "output.weight";
-  if (!quant.ends_with("_K_M"))
-    return is_head && quant == "Q4_0" && !pure ? kQ6_K : single_type(quant);
-  if (is_head) return kQ6_K;
-  const Place place{weight.layer.value_or(0), shape.blocks()};
+  const bool is_stock = is_mix(quant) || quant == "Q8_0" || (quant == "Q4_0" && !pure);
+  if (!is_stock) return single_type(quant);
+  if (weight.kind == "per_layer_model_proj.weight") return kBF16;  // It stays as it was published.
+  if (quant == "MXFP4_MOE") return weight.kind.ends_with("_exps.weight") ? kMXFP4 : kQ8_0;
+  if (quant == "Q8_0") return kQ8_0;
+  if (weight.kind.ends_with(shape.tied_head ? "token_embd.weight" : "output.weight") &&
+      !weight.layer)
+    return kQ6_K;
+  if (quant == "Q4_0") return kQ4_0;
   const QuantType type = quant == "Q3_K_M" ? q3_k_m(weight, place) : q4_k_m(weight, place);
   const bool is_70b =
       shape.architecture == "llama" && shape.layers == 80 && shape.heads != shape.kv_heads;
@@ -62,7 +80,7 @@ QuantType choose_type(const layout::Shape& shape, const layout::Weight& weight,
 }  // namespace
 
 std::vector<std::string> quant_names() {
-  std::vector<std::string> names{"Q3_K_M", "Q4_K_M"};
+  std::vector<std::string> names{"Q3_K_M", "Q4_K_M", "MXFP4_MOE"};
   for (const kernels::QuantInfo& info : kernels::kQuantTypes) names.emplace_back(info.name);
   return names;
 }
@@ -70,15 +88,21 @@ std::vector<std::string> quant_names() {
 std::vector<QuantType> choose_types(const layout::Shape& shape,
                                     const std::vector<layout::Weight>& weights,
                                     const std::string& quant, bool pure) {
-  if (quant != "Q3_K_M" && quant != "Q4_K_M") {
+  if (!is_mix(quant)) {
     single_type(quant);
   } else if (pure) {
     throw std::invalid_argument(quant + " is a mix; for one type throughout, ask for " +
-                                quant.substr(0, 4));
+                                quant.substr(0, quant.rfind('_')));
   }
+  // Not every layer makes values.
+  Place values{0, static_cast<std::uint32_t>(std::ranges::count_if(weights, makes_values))};
   std::vector<QuantType> types;
-  for (const layout::Weight& weight : weights)
-    types.push_back(choose_type(shape, weight, quant, pure));
+  for (const layout::Weight& weight : weights) {
+    const Place place =
+        makes_values(weight) ? values : Place{weight.layer.value_or(0), shape.blocks()};
+    types.push_back(fitted(choose_type(shape, weight, place, quant, pure), weight.shape[0]));
+    if (makes_values(weight)) ++values.index;
+  }
   return types;
 }
 

@@ -9,6 +9,7 @@
 namespace diemux::synth {
 
 layout::Shape find_shape(const std::string& name);
+void set_layers(layout::Shape& shape, std::uint32_t layers);
 
 // The type of each of `weights`.
 std::vector<kernels::QuantType> choose_types(const layout::Shape& shape,

@@ -23,19 +23,32 @@ struct Distribution {
 
 // A matrix keeps its input's size, except that what a layer adds to the residual is smaller than
 // the embedding. So activations stay moderate at any depth, and the routers still see the token.
-Distribution distribution_of(const layout::Weight& weight, std::uint32_t layers) {
+Distribution distribution_of(const layout::Weight& weight, const layout::Shape& shape) {
   const std::string& kind = weight.kind;
+  const float unit_gain = 1 / std::sqrt(static_cast<float>(weight.shape[0]));
+  // The floor keeps the blocks' F16 scales from underflowing.
+  const float residual_gain = std::max(0.2F, 1 / std::sqrt(static_cast<float>(shape.layers)));
+  if (shape.is_gemma()) {
+    // Gemma multiplies its embeddings by the root of their width, and norms what a layer adds.
+    if (kind == "token_embd.weight") return {0, unit_gain};
+    if (kind == "per_layer_token_embd.weight")
+      return {0, 1 / std::sqrt(static_cast<float>(shape.gemma4.layer_input_width))};
+    if (kind.starts_with("post_") && kind.ends_with("norm.weight")) return {0, residual_gain};
+    // Gemma 4's attention has no other scale.
+    if (kind == "attn_k_norm.weight" && shape.architecture == "gemma4") return {0, unit_gain};
+    if (kind.ends_with(".scale") || kind == "layer_output_scale.weight") return {1, 0.05F};
+  }
   if (kind == "token_embd.weight") return {0, 1};
   // Random K-quant blocks shift whole groups of weights. Norms of either sign keep the embedding's
   // shifts from lining up with those of the matrices, which would triple the activations.
-  if (kind.ends_with("norm.weight")) return {0, 1};
+  if (kind.find("norm") != std::string::npos || kind == "attn_sinks.weight") return {0, 1};
   if (kind == "ssm_a") return {-0.3F, 0.15F};  // Uniform, so always negative: the state decays.
   if (kind == "ssm_dt.bias") return {-1, 0.5F};
-  if (kind.ends_with(".bias")) return {0, 0.2F};
+  if (kind == "exp_probs_b.bias") return {0, 0.02F};  // More would choose for the router.
   const bool feeds_residual =
-      kind == "attn_output.weight" || kind == "ssm_out.weight" || kind.starts_with("ffn_down");
-  // The floor keeps the blocks' F16 scales from underflowing.
-  const float gain = feeds_residual ? std::max(0.2F, 1 / std::sqrt(static_cast<float>(layers))) : 1;
+      kind.starts_with("attn_output") || kind == "ssm_out.weight" || kind.starts_with("ffn_down");
+  const float gain = feeds_residual ? residual_gain : 1;
+  if (kind.ends_with(".bias")) return {0, 0.2F * gain};
   return {0, gain / std::sqrt(static_cast<float>(weight.shape[0]))};
 }
 
@@ -47,15 +60,15 @@ struct Chunk {
 
 std::vector<Chunk> cut_into_chunks(const std::vector<layout::Weight>& weights,
                                    const std::vector<gguf::TensorSpec>& specs,
-                                   std::uint32_t layers) {
+                                   const layout::Shape& shape) {
   std::vector<Chunk> chunks;
-  for (std::size_t i = 0; i < specs.size(); ++i) {
+  for (std::size_t i = 0; i < weights.size(); ++i) {
     const std::uint64_t step =
         kChunkBytes - kChunkBytes % kernels::quant_info(specs[i].type).block_bytes;
     const std::uint64_t bytes = specs[i].bytes();
     for (std::uint64_t done = 0; done < bytes; done += step) {
       chunks.push_back(
-          {specs[i].type, distribution_of(weights[i], layers), std::min(step, bytes - done)});
+          {specs[i].type, distribution_of(weights[i], shape), std::min(step, bytes - done)});
     }
   }
   return chunks;
@@ -95,7 +108,7 @@ void write_chunks(const Blueprint& blueprint, const std::vector<Chunk>& chunks,
 
 void write_model(const Blueprint& blueprint, const std::string& path) {
   layout::Shape shape = find_shape(blueprint.shape);
-  shape.layers = blueprint.layers.value_or(shape.layers);
+  set_layers(shape, blueprint.layers.value_or(shape.layers));
   shape.mtp_layers = blueprint.mtp ? 1 : 0;
   const std::uint32_t most_layers = kMaxLayers - shape.mtp_layers;
   if (shape.layers == 0 || shape.layers > most_layers) {
@@ -111,6 +124,8 @@ void write_model(const Blueprint& blueprint, const std::string& path) {
   std::vector<gguf::TensorSpec> specs;
   for (std::size_t i = 0; i < weights.size(); ++i)
     specs.push_back({weights[i].name(), weights[i].shape, types[i]});
+  const std::vector<float>& factors = shape.rope_factors;
+  if (!factors.empty()) specs.push_back({layout::kRopeFactors, {factors.size()}});
 
   gguf::Metadata metadata = layout::metadata_of(shape);
   metadata.set("general.name",
@@ -121,10 +136,11 @@ void write_model(const Blueprint& blueprint, const std::string& path) {
   gguf::PendingFile file(path);
   gguf::Writer writer(file, metadata, specs);
   if (blueprint.sparse) {
-    writer.skip_rest();
+    writer.skip_to(weights.size());
   } else {
-    write_chunks(blueprint, cut_into_chunks(weights, specs, shape.layers), writer);
+    write_chunks(blueprint, cut_into_chunks(weights, specs, shape), writer);
   }
+  writer.write(std::as_bytes(std::span(factors)));
   writer.finish();
   file.commit();
 }
