@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include "model/convert/json.h"
 #include "model/gguf/io.h"
 
 namespace diemux::convert {
@@ -11,11 +10,14 @@ namespace diemux::convert {
 bool is_settings_file(std::string_view name) {
   return name == "config.json" || name == "generation_config.json" || name == "tokenizer.json" ||
          name == "tokenizer_config.json" || name == "chat_template.jinja" ||
-         name == "chat_template.json" || name == "model.safetensors.index.json";
+         name == "chat_template.json" || name == "model.safetensors.index.json" ||
+         name == "modules.json" || name == kPoolingFile;
 }
 
 Checkpoint::Checkpoint(const gguf::Folder& folder, std::string name) : name_(std::move(name)) {
-  for (const std::string& file : folder.names()) {
+  std::vector<std::string> names = folder.names();
+  names.emplace_back(kPoolingFile);
+  for (const std::string& file : names) {
     if ((is_settings_file(file) || file.ends_with(".safetensors")) && folder.has_file(file)) {
       files_.emplace(file, folder.open(file, O_RDONLY | O_NONBLOCK));
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "model/convert/json.h"
 #include "model/gguf/folder.h"
 
 namespace diemux::convert {
@@ -13,6 +14,9 @@ class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
+
+// sentence-transformers'. No other file that conversion reads lies in a folder.
+inline constexpr const char* kPoolingFile = "1_Pooling/config.json";
 
 // Whether conversion reads a file of this name, other than for weights.
 bool is_settings_file(std::string_view name);
@@ -29,6 +33,9 @@ class Checkpoint {
   // These throw if the file is missing.
   int fd(const std::string& file) const;
   std::string text(const std::string& file) const;
+  Json json(const std::string& file) const { return Json::parse(text(file), path_of(file)); }
+
+  Json json_if_present(const std::string& file) const { return has(file) ? json(file) : Json(); }
 
  private:
   std::string name_;

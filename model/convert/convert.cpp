@@ -3,10 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
-#include "kernels/quant/rows.h"
-#include "model/convert/recipe.h"
+#include "model/convert/recipe_book.h"
 #include "model/convert/settings.h"
 #include "model/gguf/writer.h"
 
@@ -15,10 +13,9 @@ namespace {
 
 using kernels::QuantType;
 
-constexpr std::uint64_t kChunkWeights = 1 << 18;
-
 QuantType choose_type(const layout::Weight& weight, const Recipe& recipe,
                       const std::string& quant) {
+  if (recipe.exponents != nullptr) return QuantType::kMXFP4;
   if (!weight.quantized || quant == "F32") return QuantType::kF32;
   if (quant == "Q8_0" && recipe.columns % kernels::quant_info(QuantType::kQ8_0).block_weights == 0)
     return QuantType::kQ8_0;
@@ -46,27 +43,6 @@ std::uint32_t usable_mtp_layers(RecipeBook& book, layout::Shape shape,
   return shape.mtp_layers;
 }
 
-void write_tensor(const Recipe& recipe, QuantType type,
-                  const std::function<void(std::span<const std::byte>)>& write) {
-  const std::uint64_t chunk_rows = std::max<std::uint64_t>(1, kChunkWeights / recipe.columns);
-  std::vector<float> values;
-  std::vector<std::byte> bytes;
-  for (const Recipe::Part& part : recipe.parts) {
-    for (std::uint64_t row = 0; row < recipe.rows; row += chunk_rows) {
-      values.resize(std::min(chunk_rows, recipe.rows - row) * recipe.columns);
-      recipe.read(part, row, values);
-      if (!std::all_of(values.begin(), values.end(),
-                       [](float value) { return std::isfinite(value); })) {
-        throw Error(fmt::format("{} is damaged: {} holds a NaN or an infinity", part.tensor->path,
-                                part.tensor->name));
-      }
-      bytes.resize(kernels::row_bytes(type, values.size()));
-      kernels::quantize_row(type, values, bytes);
-      write(bytes);
-    }
-  }
-}
-
 }  // namespace
 
 bool can_convert_to(const std::string& quant) {
@@ -79,8 +55,8 @@ void convert(const Checkpoint& checkpoint, const std::string& quant, gguf::Pendi
     throw Error(fmt::format("safetensors convert to {}, not {}", kQuantChoices, quant));
   Settings settings = read_settings(checkpoint);
   layout::set_file_type(settings.metadata, quant);
-  layout::Shape& shape = settings.config.shape;
-  RecipeBook book(checkpoint);
+  layout::Shape& shape = settings.shape;
+  RecipeBook book(checkpoint, settings.verdict_tokens);
   if (book.has_head()) shape.tied_head = false;
   shape.mtp_layers = usable_mtp_layers(book, shape, on_warning);
   layout::set_block_counts(settings.metadata, shape);
@@ -93,9 +69,9 @@ void convert(const Checkpoint& checkpoint, const std::string& quant, gguf::Pendi
     specs.push_back({weight.name(), weight.shape, choose_type(weight, recipes.back(), quant)});
     total_bytes += specs.back().bytes();
   }
-  book.require_all_used();
-  const std::vector<float>& factors = settings.config.rope_factors;
-  if (!factors.empty()) specs.push_back({"rope_freqs.weight", {factors.size()}, QuantType::kF32});
+  book.require_all_used(shape);
+  const std::vector<float>& factors = shape.rope_factors;
+  if (!factors.empty()) specs.push_back({layout::kRopeFactors, {factors.size()}, QuantType::kF32});
 
   gguf::Writer writer(file, settings.metadata, specs);
   std::uint64_t done_bytes = 0;

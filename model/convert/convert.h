@@ -1,6 +1,6 @@
 #pragma once
 
-// Converts a transformers checkpoint to GGUF, a few megabytes at a time.
+// Converts a transformers checkpoint to GGUF, a piece at a time.
 
 #include <cstdint>
 #include <functional>
@@ -15,9 +15,9 @@ inline constexpr const char* kDefaultQuant = "Q8_0";
 inline constexpr const char* kQuantChoices = "Q8_0, BF16 or F32";
 
 // Raise it when the same checkpoint would give another file, so that `pull --update` converts anew.
-inline constexpr int kVersion = 2;
+inline constexpr int kVersion = 3;
 
-// BF16 means without loss: a matrix stored as F16 or F32 stays so.
+// BF16 means without loss: a matrix stored as F16 or F32 stays so. MXFP4 always does.
 bool can_convert_to(const std::string& quant);
 
 // May throw, to cancel.

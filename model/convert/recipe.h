@@ -1,60 +1,40 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <map>
-#include <set>
+#include <functional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "model/convert/safetensors.h"
-#include "model/layout/layout.h"
 
 namespace diemux::convert {
 
 // How to make one GGUF tensor out of a checkpoint's.
 struct Recipe {
-  // One matrix: the whole tensor, or one expert.
+  // One matrix: the whole tensor, an expert, or a head's share.
   struct Part {
     const StoredTensor* tensor;
-    std::uint64_t first_row;
+    std::uint64_t first_row = 0;
   };
   enum class Change { kNone, kAddOne, kNegatedExp };
 
   std::vector<Part> parts;
-  std::uint64_t rows = 1;  // Of each part.
+  std::uint64_t rows = 1;  // Of each part of the result.
   std::uint64_t columns = 0;
+  std::uint64_t stored_columns = 0;  // Of the checkpoint's rows.
+  bool transposes = false;           // The checkpoint's columns become rows.
   // Where each row and column comes from. Empty if they stay in place.
   std::vector<std::uint64_t> row_order;
   std::vector<std::uint64_t> column_order;
   Change change = Change::kNone;
-
-  // Fills `values` with whole rows of the result, from `first_row` of `part`.
-  void read(const Part& part, std::uint64_t first_row, std::span<float> values) const;
+  // Each block's exponent, if the parts are MXFP4. Then they stay so.
+  const StoredTensor* exponents = nullptr;
 };
 
-// Finds each GGUF tensor in a checkpoint, and keeps track of what has not been asked for.
-class RecipeBook {
- public:
-  explicit RecipeBook(const Checkpoint& checkpoint);
+using OnBytes = std::function<void(std::span<const std::byte>)>;
 
-  bool has_head() const { return tensors_.contains("lm_head.weight"); }
-  // config.json is no guide: many fine-tunes name an MTP head that they did not save.
-  std::uint32_t count_mtp_layers() const;
-  Recipe find(const layout::Shape& shape, const layout::Weight& weight);
-  // Throws if a tensor that could change the model's text output has not been used.
-  void require_all_used() const;
-
- private:
-  std::string prefix_of(const layout::Shape& shape, const layout::Weight& weight) const;
-  const StoredTensor& take(const std::string& name, const std::vector<std::uint64_t>& shape);
-  std::vector<Recipe::Part> take_experts(const layout::Weight& weight, const std::string& prefix);
-
-  std::string source_;
-  std::map<std::string, StoredTensor> tensors_;
-  std::string trunk_;  // What the language model's names begin with.
-  std::string mtp_;    // And those of its head for multi-token prediction.
-  std::set<std::string> used_;
-};
+// Gives the tensor's bytes a piece at a time. Throws Error for a NaN or an infinity.
+void write_tensor(const Recipe& recipe, kernels::QuantType type, const OnBytes& write);
 
 }  // namespace diemux::convert

@@ -53,7 +53,7 @@ StoredTensor describe_tensor(const Json& entry, std::uint64_t data_bytes, const 
     throw Error(fmt::format("{} is cut short: it ends before {} does; download it again", path,
                             gguf::printable(tensor.name)));
   }
-  if (end < tensor.offset ||
+  if (end < tensor.offset || (tensor.is_bytes() && end - tensor.offset != weights) ||
       (tensor.type && end - tensor.offset != kernels::row_bytes(*tensor.type, weights))) {
     entry.refuse("its data_offsets disagree with its shape");
   }
@@ -62,9 +62,13 @@ StoredTensor describe_tensor(const Json& entry, std::uint64_t data_bytes, const 
 
 }  // namespace
 
+void StoredTensor::read_bytes(std::uint64_t first, std::span<std::byte> bytes) const {
+  gguf::read_exactly(fd, path, offset + first, bytes);
+}
+
 void StoredTensor::read(std::uint64_t first, std::span<float> values) const {
   std::vector<std::byte> stored(kernels::row_bytes(type.value(), values.size()));
-  gguf::read_exactly(fd, path, offset + kernels::row_bytes(*type, first), stored);
+  read_bytes(kernels::row_bytes(*type, first), stored);
   kernels::dequantize_row(*type, stored, values);
 }
 
@@ -73,8 +77,7 @@ std::vector<std::string> weight_files(const Checkpoint& checkpoint) {
   // Like transformers, prefer the single file: an earlier save may have left the index behind.
   if (checkpoint.has("model.safetensors") || !checkpoint.has(index)) return {"model.safetensors"};
   std::set<std::string> files;
-  for (const Json& file :
-       Json::parse(checkpoint.text(index), checkpoint.path_of(index))["weight_map"].fields()) {
+  for (const Json& file : checkpoint.json(index)["weight_map"].fields()) {
     files.insert(file.string());
   }
   return {files.begin(), files.end()};

@@ -21,6 +21,8 @@ struct StoredTensor {
   std::string path;
   std::uint64_t offset = 0;
 
+  bool is_bytes() const { return dtype == "U8"; }
+  void read_bytes(std::uint64_t first, std::span<std::byte> bytes) const;
   // Fills `values`, from weight number `first`.
   void read(std::uint64_t first, std::span<float> values) const;
 };

@@ -1,22 +1,20 @@
 #include "model/convert/settings.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "model/convert/config.h"
+#include "model/convert/retrieval.h"
 #include "model/convert/vocabulary.h"
+#include "model/gguf/io.h"
 
 namespace diemux::convert {
 namespace {
 
-Json load(const Checkpoint& checkpoint, const std::string& file) {
-  return Json::parse(checkpoint.text(file), checkpoint.path_of(file));
-}
-
-Json load_if_present(const Checkpoint& checkpoint, const std::string& file) {
-  return checkpoint.has(file) ? load(checkpoint, file) : Json();
-}
-
 // The files that say what the special tokens are.
 struct Sources {
+  std::string tokenizer_path;
   Json tokenizer;
   Json settings;
   Json generation;
@@ -30,6 +28,15 @@ struct Sources {
     if (!token) return std::nullopt;
     const auto found = ids.find((token.is_string() ? token : token["content"]).string());
     return found == ids.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  std::uint32_t id_of(const std::string& token) const {
+    const auto found = ids.find(token);
+    if (found == ids.end()) {
+      throw Error(fmt::format("{} lacks the token {}, which this model needs", tokenizer_path,
+                              gguf::printable(token)));
+    }
+    return found->second;
   }
 
   // The ids that the model's settings give for that role.
@@ -76,13 +83,36 @@ void add_special_tokens(const Sources& sources, gguf::Metadata& metadata) {
   add_stop_tokens(sources, metadata);
 }
 
+// The special token that the tokenizer puts after a text, if any.
+Json closing_token(const Json& processor) {
+  for (const Json& nested : processor["processors"].items()) {
+    if (Json token = closing_token(nested)) return token;
+  }
+  const std::vector<Json> pieces = processor["single"].items();
+  return pieces.empty() ? Json() : pieces.back()["SpecialToken"]["id"];
+}
+
+// Qwen3-Embedding's vector is the state at such a token, which is not the one that ends its turns.
+void add_closing_token(const Sources& sources, gguf::Metadata& metadata) {
+  const Json token = closing_token(sources.tokenizer["post_processor"]);
+  metadata.set("tokenizer.ggml.add_eos_token", static_cast<bool>(token));
+  if (token) metadata.set("tokenizer.ggml.eos_token_id", sources.id_of(token.string()));
+}
+
+// Every text lies between [CLS], which the vocabulary has named, and [SEP].
+void add_encoder_tokens(const Sources& sources, gguf::Metadata& metadata) {
+  metadata.set("tokenizer.ggml.add_bos_token", true);
+  metadata.set("tokenizer.ggml.add_eos_token", true);
+  metadata.set("tokenizer.ggml.eos_token_id", sources.id_of("[SEP]"));
+}
+
 void add_chat_templates(const Checkpoint& checkpoint, const Json& settings,
                         gguf::Metadata& metadata) {
   const std::string key = "tokenizer.chat_template";
   if (checkpoint.has("chat_template.jinja"))
     return metadata.set(key, checkpoint.text("chat_template.jinja"));
   const Json source = settings["chat_template"].otherwise(
-      load_if_present(checkpoint, "chat_template.json")["chat_template"]);
+      checkpoint.json_if_present("chat_template.json")["chat_template"]);
   if (source.is_string()) return metadata.set(key, source.string());
   for (const Json& entry : source.items()) {
     const std::string& name = entry["name"].string();
@@ -106,21 +136,36 @@ void add_sampling_defaults(const Json& generation, gguf::Metadata& metadata) {
 }  // namespace
 
 Settings read_settings(const Checkpoint& checkpoint) {
-  const Json config = load(checkpoint, "config.json");
-  Settings result{read_config(config), {}};
+  const Json config = checkpoint.json("config.json");
+  Settings result{read_config(config)};
+  layout::Shape& shape = result.shape;
+  shape.pooling = read_pooling(checkpoint, shape);
   gguf::Metadata& metadata = result.metadata;
-  metadata = layout::metadata_of(result.config.shape);
+  metadata = layout::metadata_of(shape);
   metadata.set("general.name", checkpoint.name().substr(checkpoint.name().rfind('/') + 1));
 
   Sources sources{
-      .tokenizer = load(checkpoint, "tokenizer.json"),
-      .settings = load_if_present(checkpoint, "tokenizer_config.json"),
-      .generation = load_if_present(checkpoint, "generation_config.json"),
+      .tokenizer_path = checkpoint.path_of("tokenizer.json"),
+      .tokenizer = checkpoint.json("tokenizer.json"),
+      .settings = checkpoint.json_if_present("tokenizer_config.json"),
+      .generation = checkpoint.json_if_present("generation_config.json"),
       .text = text_part(config),
-      .size = result.config.shape.vocabulary,
+      .size = shape.vocabulary,
   };
   sources.ids = add_vocabulary(sources.tokenizer, sources.settings, sources.size, metadata);
+  if (shape.is_encoder()) {
+    add_encoder_tokens(sources, metadata);
+    return result;
+  }
   add_special_tokens(sources, metadata);
+  // Its tokenizer leaves that to the template, but the model needs one before any text.
+  if (shape.architecture == "gemma4") metadata.set("tokenizer.ggml.add_bos_token", true);
+  if (shape.pooling == layout::Pooling::kRank) {
+    result.verdict_tokens = {sources.id_of("yes"), sources.id_of("no")};
+    metadata.set("tokenizer.chat_template.rerank", kQwenRerankPrompt);
+  } else if (shape.pooling != layout::Pooling::kNone) {
+    add_closing_token(sources, metadata);
+  }
   add_chat_templates(checkpoint, sources.settings, metadata);
   add_sampling_defaults(sources.generation, metadata);
   return result;

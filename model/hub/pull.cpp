@@ -154,7 +154,8 @@ class Pull {
     for (const RemoteFile& file : listing_.files) {
       if (file.path == "model.safetensors.index.json" && listing_.has("model.safetensors"))
         continue;
-      if (convert::is_settings_file(file.path)) settings.push_back(file);
+      if (convert::is_settings_file(file.path) && file.path != convert::kPoolingFile)
+        settings.push_back(file);
       if (convert::is_settings_file(file.path) || file.path.ends_with(".safetensors"))
         inputs.push_back(file);
     }
@@ -173,14 +174,24 @@ class Pull {
         },
         on_warning_);
     file.commit();
+    ::unlinkat(source.fd(), convert::kPoolingFile, 0);
+    ::unlinkat(source.fd(), pooling_folder().c_str(), AT_REMOVEDIR);
     for (const std::string& input : source.names()) ::unlinkat(source.fd(), input.c_str(), 0);
     ::unlinkat(folder.fd(), "source", AT_REMOVEDIR);
     return id + "/" + name;
   }
 
+  static std::string pooling_folder() {
+    return std::filesystem::path(convert::kPoolingFile).parent_path();
+  }
+
   // The small files come first, so that a model we cannot convert is refused before its weights.
   void fetch_checkpoint(const std::vector<RemoteFile>& settings, const Folder& source) {
     download(http_, listing_, settings, source, on_progress_);
+    if (listing_.has(convert::kPoolingFile)) {
+      download(http_, listing_, {listing_.file(convert::kPoolingFile)},
+               source.subfolder(pooling_folder()), on_progress_);
+    }
     const convert::Checkpoint checkpoint(source, name_.id());
     convert::read_settings(checkpoint);
     std::vector<RemoteFile> weights;

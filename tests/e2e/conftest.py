@@ -40,6 +40,14 @@ def real_bf16():
     return diemux("pull", f"hf:{REAL_MODEL}:BF16", timeout=900).stdout.strip()
 
 
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """Each case of support.families and support.retrievers, by its name."""
+    from support.conversion import publish_all
+
+    return publish_all(tmp_path_factory.mktemp("published"))
+
+
 @pytest.fixture
 def open_folder():
     """A temporary folder that, unlike tmp_path, other users can enter."""

@@ -13,6 +13,7 @@ from support.checkpoints import (
     FAMILIES,
     LLAMA3_ROPE,
     edit_json,
+    edit_tensors,
     mtp_tensors,
     random_model,
     random_mtp_head,
@@ -20,26 +21,12 @@ from support.checkpoints import (
     transformers_drafts,
     transformers_logits,
 )
+from support.conversion import convert, read
 from support.logits import diemux_logits, largest_error, llama_cpp_logits
 from support.mock_hub import REPO, MockHub
 from support.mtp_reference import draft_logits, read_model
 
 TEXT = "Permission is hereby granted, free of charge: 12345 naïve copies 🙂 it's  done."
-
-
-def convert(folder, out, quant="F32", expect=0):
-    result = diemux("pull", folder, "--quant", quant, "--out", out, expect=expect)
-    assert out.exists() == (expect == 0)
-    return result.stderr if expect else out
-
-
-def read(path):
-    """A GGUF's keys and tensors, as the gguf package sees them."""
-    from gguf import GGUFReader
-
-    reader = GGUFReader(path)
-    keys = {key: field.contents() for key, field in reader.fields.items()}
-    return keys, {tensor.name: tensor for tensor in reader.tensors}
 
 
 @pytest.fixture(scope="module")
@@ -62,16 +49,6 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture
 def copy_of(checkpoint, tmp_path):
     return lambda family: Path(shutil.copytree(checkpoint(family)[0], tmp_path / "repo"))
-
-
-def edit_tensors(folder, change):
-    from safetensors.torch import load_file, save_file
-
-    tensors = {
-        name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()
-    }
-    change(tensors)
-    save_file(tensors, folder / "model.safetensors")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -254,7 +231,7 @@ def test_templates_and_special_tokens_are_kept(copy_of, tmp_path):
         ("llama3", "config", {"tie_word_embeddings": False}, "lm_head.weight is missing"),
         ("llama3", "config", {"vocab_size": 64}, "only 64 tokens"),
         ("mistral", "config", {"sliding_window": 256}, "sliding_window"),
-        ("qwen3", "config", {"rope_scaling": {"type": "yarn", "factor": 4}}, "yarn"),
+        ("qwen3", "config", {"rope_scaling": {"type": "longrope"}}, "longrope"),
         ("qwen3", "config", {"quantization_config": {"quant_method": "awq"}}, "awq"),
         ("qwen3moe", "config", {"norm_topk_prob": False}, "norm_topk_prob"),
         ("qwen3moe", "config", {"mlp_only_layers": [0]}, "mlp_only_layers"),

@@ -262,8 +262,8 @@ def test_names_that_would_leave_the_cache_are_not_fetched(hub, content):
 
 
 def test_an_unconvertible_model_is_refused_before_its_weights(hub):
-    hub.files = {"config.json": b'{"model_type": "gemma3"}', "model.safetensors": bytes(99)}
-    assert '"gemma3"' in diemux("pull", MODEL, expect=1).stderr
+    hub.files = {"config.json": b'{"model_type": "mamba"}', "model.safetensors": bytes(99)}
+    assert '"mamba"' in diemux("pull", MODEL, expect=1).stderr
     assert hub.downloads() == [("config.json", None)]
 
 

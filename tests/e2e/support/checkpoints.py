@@ -209,3 +209,13 @@ def transformers_drafts(model, head, tokens, count):
 
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_tensors(folder, change):
+    from safetensors.torch import load_file, save_file
+
+    tensors = {
+        name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()
+    }
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors")
