@@ -106,11 +106,11 @@ class DecodeAttention {
   }
   DEVICE static u32 value_key(u32 n) { return n * kKeyLanes + thread_index() % kKeyLanes; }
   DEVICE void load(Kv& into, const u8* plane, u32 chunk, u32 position, u32 end) const {
-    if constexpr (kIsGeneral<Args>) position = position < start_ ? start_ : position;
+    u32 token = smaller(position, end - 1) % kPageTokens;
+    if constexpr (kIsGeneral<Args>) token = position < start_ ? start_ % kPageTokens : token;
     // A wide head has too many chunks for each to keep its offset in a register.
     const u32 chunks = kParts > 1 ? unhoisted(chunks_) : chunks_;
-    into.load(plane, key_size(args_), smaller(chunk, chunks - 1),
-              smaller(position, end - 1) % kPageTokens);
+    into.load(plane, key_size(args_), smaller(chunk, chunks - 1), token);
   }
   DEVICE static u32 key_position(u32 n, u32 first) {
     return first + n % 2 * kWarpLanes + lane_index();
