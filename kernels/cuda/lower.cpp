@@ -55,7 +55,11 @@ class Lowering {
     add_all(lower_prefill(loaded_, bucket_.max_rows, project));
   }
   void operator()(const Route& route) { add_rows(route); }
-  void operator()(const Rescale& rescale) { add_rows(rescale); }
+  void operator()(const Rescale& /*rescale*/) {
+    std::span<const Operation> taken = mergeable();
+    add(lower_rescales(loaded_, bucket_.max_rows, taken));
+    operation_ += taken.size() - 1;
+  }
   void operator()(const Activate& activate) { add_rows(activate); }
   void operator()(const AddPlace& place) { add_rows(place); }
 
@@ -113,6 +117,12 @@ class Lowering {
   bool is_decode() const { return bucket_.kind == RowKind::kDecode; }
   bool has_runs() const { return bucket_.phase >= Phase::kModelWithRuns; }
 
+  // The current operation, and those that may share its launches.
+  std::span<const Operation> mergeable() const {
+    const auto rest = std::span(program_.operations).subspan(operation_);
+    return merging_ == Merging::kAcrossOperations ? rest : rest.first(1);
+  }
+
   void add_operations() {
     for (; operation_ < end_; ++operation_) std::visit(*this, program_.operations[operation_]);
     operation_ = program_.operations.size() - 1;
@@ -138,9 +148,7 @@ class Lowering {
   template <typename Op>
   void add_products(const Op& operation) {
     if (!is_decode()) return add_all(lower_prefill(loaded_, bucket_.max_rows, operation));
-    const auto rest = std::span(program_.operations).subspan(operation_);
-    LoweredProducts lowered = lower_decode(
-        loaded_, bucket_, merging_ == Merging::kAcrossOperations ? rest : rest.first(1));
+    LoweredProducts lowered = lower_decode(loaded_, bucket_, mergeable());
     add_all(std::move(lowered.launches));
     operation_ += lowered.operation_count - 1;
   }

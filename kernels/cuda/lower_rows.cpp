@@ -33,15 +33,31 @@ Launch lower_rows(const LoadedProgram& loaded, std::uint32_t rows, const Route& 
                            route.factor}};
 }
 
-Launch lower_rows(const LoadedProgram& loaded, std::uint32_t rows, const Rescale& rescale) {
-  const std::uint32_t size = loaded.program.buffer_widths[rescale.input] / rescale.groups;
+Launch lower_rescales(const LoadedProgram& loaded, std::uint32_t rows,
+                      std::span<const Operation>& operations) {
+  const std::vector<std::uint32_t>& widths = loaded.program.buffer_widths;
+  const auto& first = std::get<Rescale>(operations[0]);
+  RescaleArgs args{.step = step_of(loaded), .size = widths[first.input] / first.groups};
+  for (const Operation& operation :
+       operations.first(std::min<std::size_t>(operations.size(), kMostRescalings))) {
+    const auto* op = std::get_if<Rescale>(&operation);
+    if (op == nullptr || op->groups != first.groups || widths[op->input] != widths[first.input])
+      break;
+    args.rescalings[args.count++] = {loaded.buffer(op->input),
+                                     loaded.buffer(op->output),
+                                     loaded.vector(op->weight),
+                                     loaded.vector(op->bias),
+                                     loaded.buffer(op->addend),
+                                     loaded.vector(op->scale),
+                                     op->norm,
+                                     op->epsilon,
+                                     op->factor};
+  }
+  operations = operations.first(args.count);
   return {{"rows", "rescale"},
-          {rescale.groups, rows},
-          std::min(whole_warps(size), kMostRescaleThreads),
-          RescaleArgs{step_of(loaded), loaded.buffer(rescale.input), loaded.buffer(rescale.output),
-                      loaded.vector(rescale.weight), loaded.vector(rescale.bias),
-                      loaded.buffer(rescale.addend), loaded.vector(rescale.scale), rescale.norm,
-                      size, rescale.epsilon, rescale.factor}};
+          {first.groups, rows},
+          std::min(whole_warps(args.size), kMostRescaleThreads),
+          args};
 }
 
 Launch lower_rows(const LoadedProgram& loaded, std::uint32_t rows, const Activate& activate) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -133,13 +134,35 @@ bool always(const Product& /*a*/, const Product& /*b*/) {
 bool MatvecChain::add(const Project& project) {
   const Products products = join_gated(products_of(loaded_, project));
   if (is_slice(project) || part_count_ + products.size() > kMaxParts) return false;
+  if (can_run_beside_last(project)) {
+    for (const Product& each : products)
+      add_part(each, input_of(loaded_, project), PartRole::kPlain);
+    last_ = nullptr;
+    return true;
+  }
   for (const Products& link : group(products, always)) add_link(link, input_of(loaded_, project));
+  last_ = &project;
+  return true;
+}
+
+// Two norms of one input, as for a router beside a dense FFN.
+bool MatvecChain::can_run_beside_last(const Project& project) const {
+  if (last_ == nullptr || last_->input != project.input) return false;
+  std::set<BufferId> outputs;
+  for (const Project* each : {last_, &project}) {
+    for (const Projection& projection : std::span(each->projections).first(each->count)) {
+      const bool only_stores =
+          projection.combine == Combine::kStore && projection.sigmoid_scale == kNone;
+      if (!only_stores || !outputs.insert(projection.output).second) return false;
+    }
+  }
   return true;
 }
 
 bool MatvecChain::add(const Experts& experts, const Project* shared_down) {
   const Products firsts = first_products_of(loaded_, experts);
   if (args_.choice.used > 0 || part_count_ + firsts.size() + 3 > kMaxParts) return false;
+  last_ = nullptr;
   args_.choice = choice_of(loaded_, experts);
   args_.links[args_.link_count++].first_part = part_count_;
   args_.parts[part_count_++] = {.role = PartRole::kChoosesExperts};

@@ -25,6 +25,7 @@ class MatvecChain {
   Launch finish();
 
  private:
+  bool can_run_beside_last(const Project& project) const;
   void add_part(const Product& product, const ProductInput& input, PartRole role);
   bool has_one_row() const { return args_.most_rows == 1; }
   Launch launch_of(std::uint32_t blocks) const;
@@ -33,6 +34,7 @@ class MatvecChain {
   ChainArgs args_;
   std::uint32_t copies_;
   std::uint32_t part_count_ = 0;
+  const Project* last_ = nullptr;  // If the last link is all of it, and nothing else.
   std::uint32_t work_bytes_ = sizeof(ChoiceMemory);  // After the kernel's own shared memory.
 };
 

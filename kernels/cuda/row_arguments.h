@@ -11,9 +11,9 @@ namespace diemux::kernels::cuda {
 
 inline constexpr std::uint32_t kMostRescaleThreads = 1024;
 
-// A block for each group of each row.
-struct RescaleArgs {
-  const StepState* step;
+inline constexpr std::uint32_t kMostRescalings = 3;
+
+struct Rescaling {
   const float* input;
   float* output;
   const float* weight;
@@ -21,9 +21,16 @@ struct RescaleArgs {
   const float* addend;
   const float* scale;
   NormKind norm;
-  std::uint32_t size;  // Of a group.
   float epsilon;
   float factor;
+};
+
+// One after another, with a block for each group of each row.
+struct RescaleArgs {
+  const StepState* step;
+  std::uint32_t size;  // Of a group.
+  std::uint32_t count;
+  Rescaling rescalings[kMostRescalings];
 };
 
 // In the others, grid.y counts the rows and a thread has one value.

@@ -131,7 +131,6 @@ class Cutter {
     const BufferId output = project.projections[0].output;
     const auto* following = next<Project>();
     const auto* activate = next<Activate>();
-    const auto* rescale = next<Rescale>();
     if (const auto* attention = next<Attention>();
         attention != nullptr && !attention->is_latent()) {
       cut_attention(project, *attention);
@@ -139,8 +138,8 @@ class Cutter {
       cut_delta_net(project, *net);
     } else if (activate != nullptr && only_feeds(project, *activate)) {
       cut_activation(project, *activate);
-    } else if (rescale != nullptr && rescale->input == output && output != kResidual &&
-               only_writes(project, output) && project.projections[0].combine == Combine::kStore &&
+    } else if (is_rescaled_next(output) && output != kResidual && only_writes(project, output) &&
+               project.projections[0].combine == Combine::kStore &&
                !(follows_mixer() && division_.copies_outputs)) {
       cut_and_gather(project);
     } else if (only_writes(project, kResidual) && !(follows_mixer() && division_.copies_outputs)) {
@@ -266,6 +265,15 @@ class Cutter {
   const T* next() const {
     return at_ + 1 < whole_.operations.size() ? std::get_if<T>(&whole_.operations[at_ + 1])
                                               : nullptr;
+  }
+  // Experts, which have their own buffers, may come between.
+  bool is_rescaled_next(BufferId buffer) const {
+    for (const Operation& operation : std::span(whole_.operations).subspan(at_ + 1)) {
+      if (const auto* rescale = std::get_if<Rescale>(&operation)) return rescale->input == buffer;
+      if (!std::holds_alternative<Route>(operation) && !std::holds_alternative<Experts>(operation))
+        break;
+    }
+    return false;
   }
   bool follows_mixer() const {
     return at_ > 0 && (std::holds_alternative<Attention>(whole_.operations[at_ - 1]) ||

@@ -85,6 +85,9 @@ Case routed_experts_case() {
   Builder b(kWidth);
   b.embed();
   Experts stored = experts_for(b, 5, 3, 64);
+  // It runs beside the router.
+  const Projection dense = b.into(kWidth, QuantType::kQ4_0);
+  b.project_normed({dense});
   stored.activation = Activation::kTanhGelu;
   stored.output = b.buffer(kWidth);
   stored.combine = Combine::kStore;
@@ -93,7 +96,10 @@ Case routed_experts_case() {
               .used = stored.used,
               .scales = b.vector(5, {.values = {1, -2, 0, 0.5F, 3}})});
   b.add(stored);
-  b.add(Rescale{.input = stored.output, .output = kResidual, .addend = kResidual});
+  b.add(Rescale{dense.output, dense.output, NormKind::kRms, kEpsilon});
+  b.add(Rescale{.input = stored.output, .output = dense.output, .addend = dense.output});
+  b.add(Rescale{dense.output, kResidual, NormKind::kRms, kEpsilon, kNone, kNone, kResidual});
+  b.add(Rescale{.input = kResidual, .output = kResidual, .factor = 0.5F});
 
   Experts added = experts_for(b, kExperts, 9, 32);
   added.is_routed = 1;

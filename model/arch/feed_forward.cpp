@@ -20,9 +20,7 @@ std::uint32_t shared_width(const Keys& keys, const MixtureStyle& style) {
 
 }  // namespace
 
-BufferId add_hidden_layer(Builder& builder, std::string_view norm_name,
-                          kernels::Activation activation) {
-  const TensorId norm = begin_part(builder, norm_name);
+BufferId add_hidden_layer(Builder& builder, TensorId norm, kernels::Activation activation) {
   const std::uint32_t width = builder.keys().layers_size("feed_forward_length", builder.layer());
   const BufferId hidden = builder.buffer(width);
   if (activation == kernels::Activation::kSilu) {
@@ -37,7 +35,8 @@ BufferId add_hidden_layer(Builder& builder, std::string_view norm_name,
 }
 
 void add_feed_forward(Builder& builder, std::string_view norm) {
-  end_part(builder, "ffn_down", add_hidden_layer(builder, norm, kernels::Activation::kSilu));
+  end_part(builder, "ffn_down",
+           add_hidden_layer(builder, begin_part(builder, norm), kernels::Activation::kSilu));
 }
 
 std::uint32_t expert_count(const Keys& keys) {

@@ -90,8 +90,12 @@ BufferId take_layer_input(Builder& builder) {
   return project_out(builder, "proj", gate);
 }
 
-// dense = N(dense) + N(the experts' sum)
-void join_experts(Builder& builder, BufferId dense) {
+BufferId add_dense(Builder& builder, kernels::TensorId norm) {
+  return project_out(builder, "ffn_down", add_hidden_layer(builder, norm, kGelu));
+}
+
+// Gives N(the dense FFN's result) + N(the experts').
+BufferId add_dense_and_experts(Builder& builder, kernels::TensorId dense_norm) {
   const MixtureStyle style{
       .activation = kGelu,
       .route = kernels::Route{
@@ -102,10 +106,13 @@ void join_experts(Builder& builder, BufferId dense) {
   const kernels::TensorId router_norm = builder.vector("ffn_gate_inp.scale", {builder.width()});
   builder.scale_first_values(router_norm, builder.width(), 1 / root(builder.width()));
 
-  builder.emit("norm", normed(builder, dense, "post_ffw_norm_1", dense));
+  // In this order, a GPU runs the router beside the dense FFN, and all norms in one launch.
   project(builder, "router", kResidual, router_norm, {{"ffn_gate_inp", experts.scores}});
+  const BufferId dense = add_dense(builder, dense_norm);
   add_experts(builder, experts, style);
+  builder.emit("norm", normed(builder, dense, "post_ffw_norm_1", dense));
   builder.emit("norm", normed(builder, experts.output, "post_ffw_norm_2", dense, dense));
+  return dense;
 }
 
 }  // namespace
@@ -131,7 +138,7 @@ void add_gemma3_layer(Builder& builder) {
         1 / root(builder.width() / keys.size("attention.head_count", builder.width()));
   }
   add_attention(builder, attention);
-  end_part(builder, "ffn_down", add_hidden_layer(builder, "ffn_norm", kGelu), "post_ffw_norm");
+  add_normed(builder, add_dense(builder, begin_part(builder, "ffn_norm")), "post_ffw_norm");
 }
 
 void add_gemma4_layer(Builder& builder) {
@@ -142,9 +149,9 @@ void add_gemma4_layer(Builder& builder) {
   attention.stores = !borrows(builder);
   add_attention(builder, attention);
 
-  const BufferId result =
-      project_out(builder, "ffn_down", add_hidden_layer(builder, "ffn_norm", kGelu));
-  if (builder.has("ffn_gate_inp.weight")) join_experts(builder, result);
+  const kernels::TensorId norm = begin_part(builder, "ffn_norm");
+  const BufferId result = builder.has("ffn_gate_inp.weight") ? add_dense_and_experts(builder, norm)
+                                                             : add_dense(builder, norm);
   const kernels::TensorId scale = builder.optional_vector("layer_output_scale.weight", 1);
   if (builder.layer_inputs().buffer == kNone) {
     return add_normed(builder, result, "post_ffw_norm", scale);

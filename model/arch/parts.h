@@ -55,8 +55,8 @@ struct MixtureStyle {
   std::optional<kernels::Route> route;  // Its scores and `used` are filled in.
 };
 
-// Starts a part, and gives the activations that ffn_down takes.
-kernels::BufferId add_hidden_layer(Builder& builder, std::string_view norm,
+// Gives the activations that ffn_down takes.
+kernels::BufferId add_hidden_layer(Builder& builder, kernels::TensorId norm,
                                    kernels::Activation activation);
 void add_feed_forward(Builder& builder, std::string_view norm);
 std::uint32_t expert_count(const Keys& keys);

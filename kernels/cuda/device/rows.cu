@@ -18,30 +18,36 @@ DEVICE float sum_over(const float* values, u32 size, Term term) {
   return block_reduce(sum);
 }
 
-}  // namespace
-
-// A thread writes only what it has read, so the buffers may be the same.
-KERNEL(rescale, RescaleArgs, kMostRescaleThreads, 1) {
-  if (block_y() >= args.step->control.row_count) return;
-  const u32 first = (block_y() * blocks_x() + block_x()) * args.size;
-  const float* input = args.input + first;
-  const float factor = args.factor * (args.scale != nullptr ? *args.scale : 1);
+DEVICE void rescale_group(const Rescaling& op, u32 size) {
+  const u32 first = (block_y() * blocks_x() + block_x()) * size;
+  const float* input = op.input + first;
+  const float factor = op.factor * (op.scale != nullptr ? *op.scale : 1);
   float mean = 0;
   float shrink = 1;
-  if (args.norm == NormKind::kLayer) {
-    mean = divide(sum_over(input, args.size, [](float x) { return x; }),
-                  static_cast<float>(args.size));
+  if (op.norm == NormKind::kLayer) {
+    mean = divide(sum_over(input, size, [](float x) { return x; }), static_cast<float>(size));
   }
-  if (args.norm != NormKind::kNoNorm) {
+  if (op.norm != NormKind::kNoNorm) {
     const auto square = [mean](float x) { return (x - mean) * (x - mean); };
-    shrink = inverse_rms(sum_over(input, args.size, square), args.size, args.epsilon);
+    shrink = inverse_rms(sum_over(input, size, square), size, op.epsilon);
   }
   UNROLL_BY(1)
-  for (u32 i = thread_index(); i < args.size; i += block_threads()) {
-    const float weight = args.weight != nullptr ? args.weight[i] : 1;
-    const float bias = args.bias != nullptr ? args.bias[i] : 0;
-    const float addend = args.addend != nullptr ? args.addend[first + i] : 0;
-    args.output[first + i] = (fused((input[i] - mean) * shrink, weight, bias) + addend) * factor;
+  for (u32 i = thread_index(); i < size; i += block_threads()) {
+    const float weight = op.weight != nullptr ? op.weight[i] : 1;
+    const float bias = op.bias != nullptr ? op.bias[i] : 0;
+    const float addend = op.addend != nullptr ? op.addend[first + i] : 0;
+    op.output[first + i] = (fused((input[i] - mean) * shrink, weight, bias) + addend) * factor;
+  }
+}
+
+}  // namespace
+
+// A thread reads and writes only its own columns, so any of the buffers may be the same.
+KERNEL(rescale, RescaleArgs, kMostRescaleThreads, 1) {
+  if (block_y() >= args.step->control.row_count) return;
+  UNROLL
+  for (u32 i = 0; i < kMostRescalings; ++i) {
+    if (i < args.count) rescale_group(args.rescalings[i], args.size);
   }
 }
 
