@@ -6,9 +6,11 @@
 #include <openssl/sha.h>
 #include <strings.h>
 
+#include <algorithm>
 #include <array>
 
 #include "daemon/api/error.h"
+#include "daemon/config/config.h"
 
 namespace diemux::api {
 namespace {
@@ -23,6 +25,22 @@ bool is_same_secret(std::string_view offered, std::string_view secret) {
     return bytes;
   };
   return CRYPTO_memcmp(digest(offered).data(), digest(secret).data(), SHA256_DIGEST_LENGTH) == 0;
+}
+
+// A page that this daemon has served. Any other name than these could be made to resolve to the
+// loopback address, by whoever owns it.
+bool is_own_page(std::string_view origin, std::string_view host) {
+  const std::size_t colon = host.ends_with(']') ? host.npos : host.rfind(':');
+  return origin == fmt::format("http://{}", host) &&
+         config::is_loopback(fmt::format("{}:0", host.substr(0, colon)));
+}
+
+std::string_view bearer_token(const http::Request& request) {
+  constexpr std::string_view kScheme = "Bearer ";
+  const std::string_view header = request.header("authorization");
+  const bool is_bearer = header.size() > kScheme.size() &&
+                         strncasecmp(header.data(), kScheme.data(), kScheme.size()) == 0;
+  return is_bearer ? header.substr(kScheme.size()) : "";
 }
 
 }  // namespace
@@ -43,9 +61,17 @@ void Access::check(Audience audience, const http::Request& request) const {
   }
   // Any web page can have a browser post to a loopback port.
   const std::string_view origin = request.header("origin");
-  if (api_keys_.empty() && (origin.starts_with("http") || origin == "null")) {
-    throw Error(403, "requests from web pages need the daemon to have an API key");
+  if ((origin.starts_with("http") || origin == "null") && !admits_page(request)) {
+    throw Error(403, kForeignPage);
   }
+}
+
+bool Access::admits_page(const http::Request& request) const {
+  const std::string_view origin = request.header("origin");
+  if (origin.empty()) return false;
+  if (std::ranges::count(origins_, origin) > 0) return true;
+  // The socket asks for no key, even if a proxy has put it on the network.
+  return !request.peer.uid && (!api_keys_.empty() || is_own_page(origin, request.header("host")));
 }
 
 std::uint64_t Access::client_of(const http::Request& request) const {
@@ -54,15 +80,11 @@ std::uint64_t Access::client_of(const http::Request& request) const {
 }
 
 std::size_t Access::key_index(const http::Request& request) const {
-  constexpr std::string_view kScheme = "Bearer ";
-  const std::string_view header = request.header("authorization");
   std::size_t found = api_keys_.size();
-  if (header.size() <= kScheme.size() ||
-      strncasecmp(header.data(), kScheme.data(), kScheme.size()) != 0) {
-    return found;
-  }
-  for (std::size_t i = 0; i < api_keys_.size(); ++i) {
-    if (is_same_secret(header.substr(kScheme.size()), api_keys_[i])) found = i;
+  for (const std::string_view offered : {bearer_token(request), request.header("x-api-key")}) {
+    for (std::size_t i = 0; i < api_keys_.size() && !offered.empty(); ++i) {
+      if (is_same_secret(offered, api_keys_[i])) found = i;
+    }
   }
   return found;
 }

@@ -4,6 +4,37 @@
 
 namespace diemux::api {
 
+std::string usual_name_of(chat::Part part) {
+  using enum chat::Part;
+  switch (part) {
+    case kModel:
+      return "model";
+    case kPrompt:
+      return "prompt";
+    case kMessages:
+    case kCalls:
+    case kResult:
+      return "messages";
+    case kTools:
+    case kToolName:
+      return "tools";
+    case kToolChoice:
+      return "tool_choice";
+    case kVariables:
+      return "chat_template_kwargs";
+    case kEffort:
+      return "reasoning_effort";
+    case kBiases:
+    case kBias:
+      return "logit_bias";
+    case kStopStrings:
+      return "stop";
+    case kIgnoreStop:
+      return "ignore_eos";
+  }
+  return "";
+}
+
 Error current_error(const Dialect& dialect) {
   try {
     throw;

@@ -3,6 +3,7 @@
 // What an API has to supply: a parser, a printer, and its words for errors.
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,9 +24,13 @@ class Printer {
   virtual void print(std::span<const reply::Event> events, http::Responder& client) = 0;
 };
 
+struct ModelTraits;
+
 struct Parsed {
   Query query;
   std::unique_ptr<Printer> printer;
+  // In place of a printer, for an answer that needs the model's tokenizer but none of its dies.
+  std::function<http::Response(const Query&, const ModelTraits&)> answer;
 };
 
 // Of one route.
@@ -37,6 +42,9 @@ struct Dialect {
   std::string (*describe)(const TooLong& excess);
   http::Response (*refusal)(const Error& error);
 };
+
+// For a dialect's name_of(): the field that most APIs have for a part, without any index.
+std::string usual_name_of(chat::Part part);
 
 // The exception that is being handled, with the dialect's names for what it blames.
 Error current_error(const Dialect& dialect);

@@ -7,7 +7,6 @@
 
 #include "daemon/api/client_work.h"
 #include "daemon/api/model_choice.h"
-#include "daemon/api/prepare.h"
 #include "daemon/api/refusals.h"
 #include "model/work/budget.h"
 
@@ -16,16 +15,8 @@ namespace {
 
 using Stage = reply::Progress::Stage;
 
-std::vector<reply::Event> events_of(chat::Reply part) {
-  std::vector<reply::Event> events;
-  if (!part.reasoning.empty()) events.emplace_back(reply::Reasoning{std::move(part.reasoning)});
-  if (!part.content.empty()) events.emplace_back(reply::Text{std::move(part.content)});
-  for (chat::ToolCall& call : part.calls) {
-    events.emplace_back(reply::CallName{std::move(call.name)});
-    events.emplace_back(reply::CallArguments{std::move(call.arguments)});
-  }
-  return events;
-}
+// So that one request does not fill the queue.
+constexpr std::uint32_t kMaxJobsAtOnce = 8;
 
 }  // namespace
 
@@ -45,13 +36,13 @@ std::shared_ptr<Generation> Generation::create(const Dialect& dialect, std::uint
 bool Generation::start(std::shared_ptr<Generation>& self, const http::Request& request,
                        const Preparers::Try& attempt, const service::Fleet& fleet,
                        http::Server& loop) {
-  engine::Job job;
+  std::optional<http::Response> answer;
   std::optional<Error> refusal;
   try {
     const std::stop_callback pass_on(attempt.stop, [&self] { self->cancel_.request_stop(); });
     const work::Budget budget(attempt.cpu_seconds, self->cancel_.get_token());
     work::check_now();
-    job = self->make_job(request.body, fleet);
+    answer = self->make_jobs(request.body, fleet);
   } catch (const work::Overrun&) {
     if (!attempt.is_last) return false;
     refusal.emplace(400, fmt::format("preparing this request takes more than {} s of CPU time",
@@ -68,31 +59,45 @@ bool Generation::start(std::shared_ptr<Generation>& self, const http::Request& r
       note_refusal(fleet, self->model_.get(), route, error);
       self->responder_->respond(self->dialect_.refusal(error));
     });
+  } else if (answer) {
+    loop.post([self = std::move(self), answer = std::move(*answer)] {
+      self->responder_->respond(answer);
+    });
   } else {
-    const std::shared_ptr<service::ServedModel> model = self->model_;
-    model->submit(std::move(job),
-                  [self = std::move(self)](const engine::Event& event) { self->on_event(event); });
+    submit_next(std::move(self));
   }
   return true;
 }
 
-engine::Job Generation::make_job(const std::string& body, const service::Fleet& fleet) {
+std::optional<http::Response> Generation::make_jobs(const std::string& body,
+                                                    const service::Fleet& fleet) {
   Parsed parsed = dialect_.parse(parse_body(body));
   model_ = require_model(fleet, parsed.query.model);
   const service::ModelStatus status = require_open(*model_);
-  Prepared prepared = prepare(parsed.query, {.language = model_->language(),
-                                             .vocabulary = status.vocabulary,
-                                             .context = status.plan.capacity.context,
-                                             .sampling = status.sampling});
+  const ModelTraits traits{.language = model_->language(),
+                           .vocabulary = status.vocabulary,
+                           .context = status.plan.capacity.context,
+                           .sampling = status.sampling,
+                           .name = model_->settings().name};
+  if (parsed.answer) return parsed.answer(parsed.query, traits);
+  std::vector<Prepared> all = prepare(parsed.query, traits);
   // The model may have gone meanwhile.
   require_open(*model_);
   printer_ = std::move(parsed.printer);
-  parser_ = std::move(prepared.reply_parser);
-  stop_tokens_ = prepared.job.stop_tokens;
-  top_logprobs_ = parsed.query.options.logprobs;
-  usage_.prompt_tokens = static_cast<std::uint32_t>(prepared.job.prompt.size());
-  prepared.job.client = client_;
-  return std::move(prepared.job);
+  for (Prepared& prepared : all) {
+    prepared.job.client = client_;
+    runs_.push_back({std::move(prepared)});
+  }
+  return std::nullopt;
+}
+
+void Generation::submit_next(std::shared_ptr<Generation> self) {
+  const std::shared_ptr<service::ServedModel> model = self->model_;
+  const std::size_t index = self->submitted_++;
+  engine::Job job = std::move(self->runs_[index].prepared.job);
+  model->submit(std::move(job), [self = std::move(self), index](const engine::Event& event) {
+    self->on_event(index, event);
+  });
 }
 
 void Generation::on_abandon() {
@@ -101,26 +106,26 @@ void Generation::on_abandon() {
   if (id_ && !is_over_) conclude(model_->usage.abandoned, "abandoned");
 }
 
-void Generation::on_event(const engine::Event& event) {
-  id_ = event.id;
+void Generation::on_event(std::size_t index, const engine::Event& event) {
+  Run& run = runs_[index];
+  if (!std::exchange(run.id, event.id) && is_over_) model_->cancel(event.id);
+  if (!id_) id_ = event.id;
   if (is_abandoned_) on_abandon();
-  if (is_over_) return;
+  if (is_over_ || run.has_ended) return;
   try {
-    switch (event.kind) {
-      case engine::Event::Kind::kPooled:
-        return;
-      case engine::Event::Kind::kQueueFull:
-        return on_queue_full();
-      case engine::Event::Kind::kAccepted:
-        return on_accepted();
-      case engine::Event::Kind::kStart:
-        return on_start(event.cached_tokens);
-      case engine::Event::Kind::kToken:
-        return on_token(event.prediction, event.drafts);
-      case engine::Event::Kind::kEnd:
-        if (event.outcome == engine::Outcome::kFailed) return fail(event.reason);
-        return finish(event.outcome == engine::Outcome::kLength ? reply::End::kLength
-                                                                : reply::End::kStopToken);
+    using Kind = engine::Event::Kind;
+    if (event.kind == Kind::kQueueFull) on_queue_full();
+    if (event.kind == Kind::kAccepted) on_accepted();
+    if (event.kind == Kind::kStart) on_start(index, event.cached_tokens);
+    if (event.kind == Kind::kToken) on_token(index, event);
+    if (event.kind == Kind::kEnd) {
+      if (event.outcome == engine::Outcome::kFailed) return fail(event.reason);
+      finish(index, event.outcome == engine::Outcome::kLength ? reply::End::kLength
+                                                              : reply::End::kStopToken);
+    }
+    const std::size_t at_once = std::min(kMaxJobsAtOnce, model_->settings().queue);
+    while (!is_over_ && has_started_ && submitted_ < std::min(runs_.size(), ended_ + at_once)) {
+      submit_next(shared_from_this());
     }
   } catch (const std::bad_alloc&) {
     fail(kOutOfMemory);
@@ -130,44 +135,29 @@ void Generation::on_event(const engine::Event& event) {
 }
 
 void Generation::on_accepted() {
-  if (!has_started_) print(reply::Progress{Stage::kQueued, model_->settings().name, usage_});
+  if (!has_started_) print_progress(Stage::kQueued);
 }
 
-void Generation::on_start(std::uint32_t cached_tokens) {
-  has_started_ = true;
-  usage_.cached_tokens = cached_tokens;
-  model_->usage.prompt_tokens += usage_.prompt_tokens;
+void Generation::on_start(std::size_t index, std::uint32_t cached_tokens) {
+  Choice& choice = runs_[index].prepared.choice;
+  Choice::Events events = choice.start(cached_tokens, elapsed_s());
+  model_->usage.prompt_tokens += choice.usage().prompt_tokens;
   model_->usage.cached_tokens += cached_tokens;
-  queued_s_ = elapsed_s();
-  model_->usage.queue_wait.add(queued_s_);
-  print(reply::Progress{Stage::kStarted, model_->settings().name, usage_});
-}
-
-void Generation::on_token(const kernels::Prediction& prediction,
-                          const engine::DraftCounts& drafts) {
-  count_token(drafts);
-  const engine::Token token = prediction.chosen.token;
-  if (std::ranges::find(stop_tokens_, token) != stop_tokens_.end()) return;
-  if (top_logprobs_) print(describe(prediction));
-  const text::Tokenizer& tokenizer = model_->language().tokenizer;
-  const std::string_view bytes = tokenizer.bytes(token);
-  const bool is_control = bytes.size() < tokenizer.spelling(token).size();
-  print(events_of(is_control ? parser_->feed_control(tokenizer.spelling(token))
-                             : parser_->feed(bytes)));
-  if (parser_->stopped()) finish(reply::End::kStopString);
-}
-
-void Generation::count_token(const engine::DraftCounts& drafts) {
-  const double now_s = elapsed_s();
-  if (usage_.generated_tokens++ == 0) {
-    model_->usage.first_token.add(now_s);
-    usage_.prompt_s = now_s - queued_s_;
-  } else {
-    usage_.reply_s = now_s - queued_s_ - usage_.prompt_s;
+  if (!std::exchange(has_started_, true)) {
+    model_->usage.queue_wait.add(elapsed_s());
+    print_progress(Stage::kStarted);
   }
-  ++model_->usage.generated_tokens;
-  usage_.drafted_tokens = drafts.drafted;
-  usage_.accepted_drafts = drafts.accepted;
+  print(index, std::move(events));
+}
+
+void Generation::on_token(std::size_t index, const engine::Event& event) {
+  Choice& choice = runs_[index].prepared.choice;
+  if (!std::exchange(has_token_, true)) model_->usage.first_token.add(elapsed_s());
+  const std::uint32_t before = choice.usage().generated_tokens;
+  Choice::Events events = choice.take(event.prediction, event.drafts, elapsed_s());
+  model_->usage.generated_tokens += choice.usage().generated_tokens - before;
+  print(index, std::move(events));
+  if (const std::optional<reply::End> end = choice.end()) finish(index, *end);
 }
 
 void Generation::on_queue_full() {
@@ -178,29 +168,25 @@ void Generation::on_queue_full() {
   conclude(model_->usage.refused, "refused");
 }
 
-reply::Logprobs Generation::describe(const kernels::Prediction& prediction) {
-  const text::Tokenizer& tokenizer = model_->language().tokenizer;
-  const auto candidate = [&tokenizer](const kernels::TokenLogprob& entry) {
-    return reply::Logprobs::Candidate{std::string(tokenizer.spelling(entry.token)), entry.logprob};
-  };
-  reply::Logprobs logprobs{.chosen = candidate(prediction.chosen), .offset = characters_};
-  for (std::size_t i = 0; i < *top_logprobs_; ++i) {
-    logprobs.likeliest.push_back(candidate(prediction.top[i]));
+void Generation::print(std::size_t index, Choice::Events events) {
+  if (events.empty()) return;
+  if (runs_.size() > 1) {
+    events.insert(events.begin(), reply::Turn{static_cast<std::uint32_t>(index)});
   }
-  characters_ += std::ranges::count_if(tokenizer.bytes(prediction.chosen.token),
-                                       [](char byte) { return (byte & 0xC0) != 0x80; });
-  return logprobs;
+  printer_->print(events, *responder_);
 }
 
-void Generation::print(std::span<const reply::Event> events) {
-  if (!events.empty()) printer_->print(events, *responder_);
+void Generation::print_progress(Stage stage) {
+  print(reply::Progress{stage, model_->settings().name, runs_[0].prepared.choice.usage()});
 }
 
-void Generation::finish(reply::End end) {
-  print(events_of(parser_->finish()));
-  print(usage_);
-  print(parser_->stopped() ? reply::End::kStopString : end);
-  conclude(model_->usage.completed, "completed");
+void Generation::finish(std::size_t index, reply::End end) {
+  Run& run = runs_[index];
+  print(index, run.prepared.choice.flush());
+  print(index, run.prepared.choice.finish(end));
+  run.has_ended = true;
+  model_->cancel(run.id.value());
+  if (++ended_ == runs_.size()) conclude(model_->usage.completed, "completed");
 }
 
 void Generation::fail(const std::string& reason) {
@@ -213,10 +199,16 @@ void Generation::conclude(std::uint64_t& counter, const std::string& outcome) {
   printer_.reset();
   keep_memory_in_reserve();
   ++counter;
-  model_->cancel(*id_);
+  reply::Usage sum;
+  for (const Run& run : runs_) {
+    if (run.id && !run.has_ended) model_->cancel(*run.id);
+    sum.prompt_tokens += run.prepared.choice.usage().prompt_tokens;
+    sum.cached_tokens += run.prepared.choice.usage().cached_tokens;
+    sum.generated_tokens += run.prepared.choice.usage().generated_tokens;
+  }
   spdlog::info("{}: request {} {} after {:.2f} s: {} prompt tokens, {} cached, {} generated",
-               model_->settings().name, *id_, outcome, elapsed_s(), usage_.prompt_tokens,
-               usage_.cached_tokens, usage_.generated_tokens);
+               model_->settings().name, *id_, outcome, elapsed_s(), sum.prompt_tokens,
+               sum.cached_tokens, sum.generated_tokens);
 }
 
 }  // namespace diemux::api

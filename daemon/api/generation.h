@@ -12,17 +12,17 @@
 #include <vector>
 
 #include "daemon/api/dialect.h"
+#include "daemon/api/prepare.h"
 #include "daemon/api/preparers.h"
 #include "daemon/http/server.h"
 #include "daemon/protocol/clock.h"
 #include "daemon/service/fleet.h"
-#include "model/chat/reply_parser.h"
 
 namespace diemux::api {
 
-// Lives until the engine has reported the request's end, which can be after the reply's. It holds
-// a connection, so it must be destroyed on the loop's thread.
-class Generation {
+// Lives until the engine has reported the end of each of its jobs, which can be after the reply's.
+// It holds a connection, so it must be destroyed on the loop's thread.
+class Generation : public std::enable_shared_from_this<Generation> {
  public:
   // For the loop's thread.
   static std::shared_ptr<Generation> create(const Dialect& dialect, std::uint64_t client,
@@ -36,19 +36,26 @@ class Generation {
   Generation(const Dialect& dialect, std::uint64_t client,
              std::shared_ptr<http::Responder> responder);
 
-  engine::Job make_job(const std::string& body, const service::Fleet& fleet);
+  struct Run {
+    Prepared prepared;
+    std::optional<engine::RequestId> id;  // Known from its first event.
+    bool has_ended = false;
+  };
+
+  // Returns the answer, if that needs no engine.
+  std::optional<http::Response> make_jobs(const std::string& body, const service::Fleet& fleet);
+  static void submit_next(std::shared_ptr<Generation> self);
 
   void on_abandon();
-  void on_event(const engine::Event& event);
+  void on_event(std::size_t index, const engine::Event& event);
   void on_accepted();
-  void on_start(std::uint32_t cached_tokens);
-  void on_token(const kernels::Prediction& prediction, const engine::DraftCounts& drafts);
-  void count_token(const engine::DraftCounts& drafts);
+  void on_start(std::size_t index, std::uint32_t cached_tokens);
+  void on_token(std::size_t index, const engine::Event& event);
   void on_queue_full();
-  reply::Logprobs describe(const kernels::Prediction& prediction);
-  void print(std::span<const reply::Event> events);
-  void print(const reply::Event& event) { print({&event, 1}); }
-  void finish(reply::End end);
+  void print(const reply::Event& event) { printer_->print({&event, 1}, *responder_); }
+  void print(std::size_t index, Choice::Events events);
+  void print_progress(reply::Progress::Stage stage);
+  void finish(std::size_t index, reply::End end);
   void fail(const std::string& reason);
   void conclude(std::uint64_t& counter, const std::string& outcome);
   double elapsed_s() const { return protocol::seconds(protocol::Clock::now() - arrival_); }
@@ -61,17 +68,15 @@ class Generation {
   // The preparing thread sets these. The loop leaves them alone until the first event.
   std::shared_ptr<service::ServedModel> model_;
   std::unique_ptr<Printer> printer_;
-  std::optional<chat::ReplyParser> parser_;
-  std::vector<engine::Token> stop_tokens_;
-  std::optional<std::uint8_t> top_logprobs_;
-  reply::Usage usage_;
+  std::vector<Run> runs_;  // One for each choice.
+  std::size_t submitted_ = 0;
 
   // For the loop alone.
   std::shared_ptr<http::Responder> responder_;
-  std::optional<engine::RequestId> id_;  // Known from the first event.
-  std::size_t characters_ = 0;
+  std::optional<engine::RequestId> id_;  // Of the first job, from its first event.
+  std::size_t ended_ = 0;
   bool has_started_ = false;
-  double queued_s_ = 0;
+  bool has_token_ = false;
   bool is_abandoned_ = false;
   bool is_over_ = false;
 };

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "daemon/service/fleet.h"
 
@@ -17,5 +18,10 @@ std::shared_ptr<service::ServedModel> require_model(const service::Fleet& fleet,
 bool takes_requests(const service::ModelStatus& status);
 // Throws Error unless the model takes requests.
 service::ModelStatus require_open(const service::ServedModel& model);
+
+// Of the models that take requests.
+std::vector<service::Card> cards_of(const service::Fleet& fleet);
+// Throws as the two above that require.
+service::Card require_card(const service::Fleet& fleet, const std::string& name);
 
 }  // namespace diemux::api

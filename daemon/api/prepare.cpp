@@ -7,7 +7,10 @@
 
 #include "daemon/api/error.h"
 #include "daemon/api/mask_thread.h"
+#include "daemon/api/steering.h"
 #include "daemon/engine/adjustments.h"
+#include "daemon/service/infill.h"
+#include "model/text/utf8.h"
 
 namespace diemux::api {
 namespace {
@@ -16,60 +19,20 @@ using chat::Part;
 using chat::Unfit;
 
 constexpr std::size_t kMaxStopStrings = 64;
-constexpr std::size_t kMaxStopBytes = 1024;
-// Real text has about four bytes a token.
-constexpr std::size_t kMaxTextBytesPerToken = 32;
-// This much is tokenized whatever the context, so that a refusal can give the count.
-constexpr std::size_t kLeastTextLimit = 1 << 20;
+// Each has a grammar of its own, which may take 32 MiB.
+constexpr std::size_t kMaxEnforcedChoices = 8;
 // Dividing by less could overflow a logit, and such a temperature is greedy in effect.
 constexpr float kLeastTemperature = 1e-5F;
 
-// Tokenizing the largest body takes many seconds and most of a gigabyte.
-std::size_t max_text_bytes(std::uint32_t context) {
-  return std::max(kMaxTextBytesPerToken * context, kLeastTextLimit);
-}
-
-void refuse_hopeless_text(Part part, std::size_t bytes, std::uint32_t context) {
-  if (bytes > max_text_bytes(context)) throw TooLong(part, bytes, "bytes of text", context);
-}
-
-chat::Prompt prompt_for(const chat::Conversation& conversation, const ModelTraits& model) {
-  const std::vector<chat::Message>& messages = conversation.messages;
-  if (messages.size() > model.context) {
-    throw TooLong(Part::kMessages, messages.size(), "messages", model.context);
-  }
-  std::size_t bytes = 0;
-  for (const chat::Message& message : messages) bytes += message.content.size();
-  refuse_hopeless_text(Part::kMessages, bytes, model.context);
-  if (!model.language.chat) throw Unfit(Part::kModel, "cannot chat: " + model.language.why_no_chat);
-  try {
-    return model.language.chat->prompt(conversation, max_text_bytes(model.context));
-  } catch (const chat::TooMuchText& text) {
-    throw TooLong(Part::kMessages, text.bytes, "bytes of text", model.context);
-  }
-}
-
-chat::Prompt prompt_for(const std::string& text, const ModelTraits& model) {
-  refuse_hopeless_text(Part::kPrompt, text.size(), model.context);
-  return {.tokens = model.language.tokenizer.encode_prompt(text)};
-}
-
-chat::Prompt prompt_for(const std::vector<engine::Token>& tokens, const ModelTraits& model) {
-  if (std::ranges::any_of(tokens, [&](engine::Token id) { return id >= model.vocabulary; })) {
-    throw Unfit(Part::kPrompt, fmt::format("must hold token ids below {}", model.vocabulary));
-  }
-  return {.tokens = tokens};
-}
-
-chat::Prompt fitting_prompt(const Query& query, const ModelTraits& model) {
-  chat::Prompt prompt =
-      std::visit([&model](const auto& input) { return prompt_for(input, model); }, query.input);
+chat::Prompt fitting_prompt(const Input& input, const Options& options, const ModelTraits& model) {
+  chat::Prompt prompt = prompt_of(input, options, model);
   const Part part =
-      std::holds_alternative<chat::Conversation>(query.input) ? Part::kMessages : Part::kPrompt;
+      std::holds_alternative<chat::Conversation>(input) ? Part::kMessages : Part::kPrompt;
   if (prompt.tokens.empty()) throw Unfit(part, "is empty");
   if (prompt.tokens.size() > model.context) {
     throw TooLong(part, prompt.tokens.size(), "tokens", model.context);
   }
+  if (options.forbid_calls) prompt.reply_format.tools.clear();
   return prompt;
 }
 
@@ -113,30 +76,103 @@ std::vector<std::string> usable_stop_strings(std::vector<std::string> stops) {
   return stops;
 }
 
-}  // namespace
+std::vector<engine::Token> stop_tokens_for(const Input& input, const Options& options,
+                                           const text::Tokenizer& tokenizer) {
+  if (options.ignore_stop_tokens) return {};
+  std::vector<engine::Token> tokens = tokenizer.stop_tokens();
+  if (std::holds_alternative<Gap>(input)) {
+    std::ranges::copy(service::find_infill_markers(tokenizer).value().ends,
+                      std::back_inserter(tokens));
+  }
+  return tokens;
+}
 
-Prepared prepare(const Query& query, const ModelTraits& model) {
+// Null if the reply is free. Otherwise `format` learns of it.
+std::unique_ptr<engine::Constraint> enforce(const Query& query, const Input& input,
+                                            chat::ReplyFormat& format, const ModelTraits& model) {
   const Options& options = query.options;
-  check_biases(options.biases, model.vocabulary);
-  std::vector<std::string> stop_strings = usable_stop_strings(options.stop_strings);
-  chat::Prompt prompt = fitting_prompt(query, model);
-  if (options.forbid_calls) prompt.reply_format.tools.clear();
+  const auto* conversation = std::get_if<chat::Conversation>(&input);
+  const bool continues = conversation != nullptr && conversation->continues_last;
+  auto matcher = model.language.grammars.matcher(options.constraint, format);
+  if (!matcher) return nullptr;
+  if (options.ignore_stop_tokens) {
+    throw Unfit(Part::kIgnoreStop, "cannot be combined with an enforced format");
+  }
+  if (continues && options.constraint.json_schema) {
+    throw Unfit(Part::kMessages, "cannot end with the start of a reply whose format is enforced");
+  }
+  if (options.echo && options.logprobs) {
+    throw Unfit(Part::kPrompt, "cannot be scored if the reply's format is enforced");
+  }
+  if (query.inputs.size() * query.copies > kMaxEnforcedChoices) {
+    throw Error(400, fmt::format("a format is enforced on at most {} choices of one request",
+                                 kMaxEnforcedChoices));
+  }
+  format.enforcement = matcher->enforcement();
+  return make_mask_thread(std::move(matcher), model.vocabulary);
+}
 
+std::string text_to_echo(const Input& input, const text::Tokenizer& tokenizer) {
+  if (const auto* text = std::get_if<std::string>(&input)) return *text;
+  std::string text;
+  for (const engine::Token token : std::get<std::vector<engine::Token>>(input)) {
+    text += tokenizer.spelling(token);
+  }
+  return text::valid_utf8(text);
+}
+
+// Only generated rows have logprobs, so all of the prompt but its first token is dictated.
+void score_prompt(engine::Job& job, Choice::Brief& brief, std::uint32_t vocabulary) {
+  brief.scored_prompt = job.prompt;
+  const std::uint64_t dictated = job.prompt.size() - 1;
+  job.constraint = make_dictation({job.prompt.begin() + 1, job.prompt.end()}, vocabulary);
+  job.prompt.resize(1);
+  job.max_tokens = std::clamp<std::uint64_t>(dictated + brief.max_tokens, 1, UINT32_MAX);
+  job.stop_tokens.clear();
+}
+
+Prepared prepare_choice(const Query& query, const Input& input, chat::Prompt prompt,
+                        const ModelTraits& model) {
+  const Options& options = query.options;
+  const text::Tokenizer& tokenizer = model.language.tokenizer;
+  Choice::Brief brief{.prompt_tokens = static_cast<std::uint32_t>(prompt.tokens.size()),
+                      .max_tokens = options.max_tokens.value_or(UINT32_MAX),
+                      .stop_tokens = stop_tokens_for(input, options, tokenizer),
+                      .stop_strings = usable_stop_strings(
+                          options.stop_strings.value_or(std::vector<std::string>())),
+                      .patience_s = options.patience_s,
+                      .top_logprobs = options.logprobs,
+                      .echo = options.echo ? text_to_echo(input, tokenizer) : ""};
   engine::Job job{.prompt = std::move(prompt.tokens),
                   .branch_points = std::move(prompt.snapshot_positions),
-                  .max_tokens = options.max_tokens,
+                  .max_tokens = std::max(brief.max_tokens, 1U),
+                  .stop_tokens = brief.stop_tokens,
                   .sampling = sampling_for(options, model.sampling),
-                  .penalties = options.penalties,
-                  .biases = options.biases};
-  if (!options.ignore_stop_tokens) job.stop_tokens = model.language.tokenizer.stop_tokens();
-  if (auto matcher = model.language.grammars.matcher(options.constraint, prompt.reply_format)) {
-    if (options.ignore_stop_tokens) {
-      throw Unfit(Part::kIgnoreStop, "cannot be combined with an enforced format");
+                  .penalties = {.presence = options.presence_penalty.value_or(0),
+                                .frequency = options.frequency_penalty.value_or(0),
+                                .repetition = options.repetition_penalty.value_or(1)},
+                  .biases = options.biases.value_or(std::vector<engine::LogitBias>())};
+  chat::ReplyFormat& format = prompt.reply_format;
+  job.constraint =
+      limit_reasoning(options.max_reasoning_tokens.value_or(UINT32_MAX), format, tokenizer,
+                      model.vocabulary, enforce(query, input, format, model));
+  if (options.echo && options.logprobs) score_prompt(job, brief, model.vocabulary);
+  return {std::move(job), Choice(std::move(brief), std::move(format), tokenizer)};
+}
+
+}  // namespace
+
+std::vector<Prepared> prepare(const Query& query, const ModelTraits& model) {
+  if (query.options.biases) check_biases(*query.options.biases, model.vocabulary);
+  std::vector<Prepared> all;
+  for (const Input& input : query.inputs) {
+    const chat::Prompt prompt = fitting_prompt(input, query.options, model);
+    for (std::uint32_t copy = 0; copy < query.copies; ++copy) {
+      all.push_back(prepare_choice(query, input, prompt, model));
+      all.back().job.sampling.seed += copy;
     }
-    prompt.reply_format.enforcement = matcher->enforcement();
-    job.constraint = make_mask_thread(std::move(matcher), model.vocabulary);
   }
-  return {std::move(job), {std::move(prompt.reply_format), std::move(stop_strings)}};
+  return all;
 }
 
 }  // namespace diemux::api

@@ -2,29 +2,19 @@
 
 // From a query to something that an engine can run.
 
-#include <cstdint>
+#include <vector>
 
-#include "daemon/api/query.h"
-#include "daemon/engine/job.h"
-#include "daemon/service/language.h"
-#include "model/chat/reply_parser.h"
+#include "daemon/api/choice.h"
+#include "daemon/api/prompt.h"
 
 namespace diemux::api {
 
-struct ModelTraits {
-  const service::Language& language;
-  std::uint32_t vocabulary = 0;
-  std::uint32_t context = 0;
-  kernels::Sampling sampling;  // For what a query leaves open.
-};
-
 struct Prepared {
   engine::Job job;
-  chat::ReplyParser reply_parser;
+  Choice choice;
 };
 
-// Throws TooLong, chat::Unfit or text::InputError. Can take seconds, so it does not belong on the
-// event loop; it heeds the thread's work::Budget.
-Prepared prepare(const Query& query, const ModelTraits& model);
+// One for each of the query's choices. Throws and takes time as prompt_of() does.
+std::vector<Prepared> prepare(const Query& query, const ModelTraits& model);
 
 }  // namespace diemux::api

@@ -1,10 +1,12 @@
 #pragma once
 
 // A reply, in no API's words. It begins with Progress, and ends with Usage and End. A Failure can
-// come at any point, even first, and nothing follows it.
+// come at any point, even first, and nothing follows it. If a query has several choices, each has
+// its own Usage and End.
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -17,6 +19,7 @@ struct Usage {
   std::uint32_t prompt_tokens = 0;
   std::uint32_t cached_tokens = 0;  // Of those.
   std::uint32_t generated_tokens = 0;
+  std::uint32_t reasoning_tokens = 0;  // Of those.
   std::uint64_t drafted_tokens = 0;
   std::uint64_t accepted_drafts = 0;  // Of those.
   double prompt_s = 0;                // From leaving the queue to the first token.
@@ -24,11 +27,19 @@ struct Usage {
 };
 
 struct Progress {
-  enum class Stage { kQueued, kStarted };
+  enum class Stage { kLoading, kQueued, kStarted };
 
   Stage stage;
   std::string model;  // Its own name, whatever the client called it.
   Usage so_far;
+  // Of this stage, if they are known.
+  std::optional<double> share_done;
+  std::optional<double> seconds_left;
+};
+
+// The events that follow are of this choice. The choices of one input are numbered together.
+struct Turn {
+  std::uint32_t choice;
 };
 
 // These two hold whole characters, and at least one.
@@ -51,12 +62,17 @@ struct CallArguments {
 struct Logprobs {
   struct Candidate {
     std::string spelling;  // May be part of a character.
-    float logprob;
+    float logprob;         // NaN for the first token of an echoed prompt.
   };
 
   Candidate chosen;
   std::vector<Candidate> likeliest;
   std::size_t offset;  // The characters of all tokens before it.
+};
+
+// The stop string that was met. It comes before the Usage.
+struct StoppedAt {
+  std::string text;
 };
 
 enum class End { kStopToken, kStopString, kLength };
@@ -65,7 +81,7 @@ struct Failure {
   Error error;
 };
 
-using Event =
-    std::variant<Progress, Reasoning, Text, CallName, CallArguments, Logprobs, Usage, End, Failure>;
+using Event = std::variant<Progress, Turn, Reasoning, Text, CallName, CallArguments, Logprobs,
+                           StoppedAt, Usage, End, Failure>;
 
 }  // namespace diemux::api::reply

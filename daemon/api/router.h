@@ -21,6 +21,7 @@ class Router : public http::Handler {
   void stop_preparing() { preparers_.stop(); }
 
  private:
+  std::optional<http::Response> object_to(const http::Request& request);
   http::Response refuse(const http::Request& request, const Dialect& dialect, const Error& error);
 
   http::Server& server_;

@@ -42,7 +42,7 @@ void serve(launch::Session& session, const config::Config& config) {
   const posix::Fd signals = catch_sigterm();
   http::Server server(http::within_descriptor_limit({}));
   service::Fleet fleet(session, config);
-  Router router(server, fleet, Access(config.api_keys, geteuid()));
+  Router router(server, fleet, Access(config.api_keys, config.allowed_origins, geteuid()));
 
   server.listen(session.rig().take_unix_listener(), router);
   spdlog::info("listening on {}", config.socket);

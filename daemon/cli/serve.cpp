@@ -115,6 +115,11 @@ config::Config settings_of(const Arguments& arguments) {
   for (const std::string& folder : flags.model_folders) {
     config.model_folders.push_back(std::filesystem::absolute(folder).lexically_normal());
   }
+  for (const std::string& origin : flags.allowed_origins) {
+    const std::string problem = config::origin_problem(origin);
+    if (!problem.empty()) throw UsageError("--allow-origin " + problem);
+    config.allowed_origins.push_back(origin);
+  }
   if (const std::string& file = arguments.api_key_file; !file.empty()) {
     config.api_keys = config::parse_api_keys(config::read_text_file(file), file);
   } else if (const char* key = std::getenv("DIEMUX_API_KEY");
@@ -151,6 +156,7 @@ void print(const config::Config& config) {
   if (!config.listen.empty()) {
     std::cout << fmt::format("listen {}, API keys: {}\n", config.listen, config.api_keys.size());
   }
+  for (const std::string& origin : config.allowed_origins) std::cout << "origin " << origin << '\n';
   for (const std::string& folder : config.model_folders) std::cout << "folder " << folder << '\n';
   for (const config::Model& model : config.models) {
     const launch::ModelOptions& options = model.options;
@@ -197,6 +203,7 @@ Command describe() {
       {"--socket-group", &flags.socket_group, "The group that may use the socket"},
       {"--listen", &flags.listen, "Listen on TCP too, at HOST:PORT"},
       {"--api-key-file", &arguments->api_key_file, "The keys for TCP, one to a line"},
+      {"--allow-origin", &flags.allowed_origins, "A web page's origin that needs no key"},
       {"--model-folder", &flags.model_folders, "A folder that `diemux load` may load from"},
       {"--name", &model.name, "What requests call the model (default: after its file)"},
       {"--parallel", &model.parallel, "Requests that run at once (default: 8, or 2 a die)"},

@@ -107,6 +107,17 @@ std::string model_name_problem(const std::string& name) {
   return "";
 }
 
+std::string origin_problem(const std::string& origin) {
+  const std::size_t scheme_end = origin.find("://");
+  const auto is_odd = [](char c) { return c <= ' ' || c == '*' || (c >= 'A' && c <= 'Z'); };
+  if (scheme_end == std::string::npos || scheme_end + 3 == origin.size() ||
+      origin.find('/', scheme_end + 3) != std::string::npos ||
+      std::ranges::any_of(origin, is_odd)) {
+    return R"(must be SCHEME://HOST[:PORT] in lower case, as "http://localhost:3000")";
+  }
+  return "";
+}
+
 bool is_loopback(const std::string& listen) {
   const std::string host = listen.substr(0, listen.rfind(':'));
   in_addr address{};

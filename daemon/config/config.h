@@ -48,6 +48,7 @@ struct Config {
   std::string socket_group;
   std::string listen;
   std::vector<std::string> api_keys;
+  std::vector<std::string> allowed_origins;  // Of the web pages that need no key.
   std::vector<std::string> model_folders;
   launch::RigOptions rig;
   std::vector<Model> models;
@@ -70,6 +71,9 @@ std::vector<std::string> parse_api_keys(const std::string& text, const std::stri
 std::string default_model_name(const std::string& source);
 // Empty, or what is wrong with the name.
 std::string model_name_problem(const std::string& name);
+
+// Empty, or why a browser would never send this as a page's origin.
+std::string origin_problem(const std::string& origin);
 
 // Whether every address that HOST:PORT stands for is a loopback address.
 bool is_loopback(const std::string& listen);

@@ -236,6 +236,11 @@ Config read_config(const std::string& path) {
   top.file("api_key_file", [&config](const std::string& text, const std::string& origin) {
     config.api_keys = parse_api_keys(text, origin);
   });
+  top.list("allowed_origins", config.allowed_origins);
+  for (const std::string& origin : config.allowed_origins) {
+    const std::string problem = origin_problem(origin);
+    if (!problem.empty()) top.reject("allowed_origins", problem);
+  }
   top.list("model_folders", config.model_folders);
   for (std::string& folder : config.model_folders) folder = top.resolved(folder);
 

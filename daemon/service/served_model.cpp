@@ -165,9 +165,11 @@ void ServedModel::open() {
   language_ = std::make_unique<Language>(model.file(), settings_.chat_template);
   if (!language_->chat) spdlog::warn("{}: {}", settings_.name, language_->why_no_chat);
   const kernels::Sampling recommended = arch::recommended_sampling(model.file().metadata());
+  Description description = describe(model, *language_);
 
   const std::lock_guard lock(commons_->mutex);
   if (!fits_weights) lifecycle_.disown_weights();
+  status_.description = std::move(description);
   status_.vocabulary = model.facts().vocabulary;
   status_.sampling = settings_.sampling.over(recommended);
 }

@@ -15,6 +15,7 @@
 
 #include "daemon/engine/engine.h"
 #include "daemon/pipeline/die_pipeline.h"
+#include "daemon/service/card.h"
 #include "daemon/service/keeper.h"
 #include "daemon/service/language.h"
 #include "daemon/service/lifecycle.h"
@@ -29,6 +30,7 @@ struct ModelStatus {
   hub::Progress progress;  // While it loads.
   split::Plan plan;        // Has placements only while the model has dies.
   std::uint32_t vocabulary = 0;
+  Description description;
   kernels::Sampling sampling;  // For the fields that a request leaves out.
   engine::SchedulerCounts counts;
   std::vector<pipeline::DieCounters> dies;  // One for each die, while it is ready.

@@ -144,9 +144,7 @@ class ChatTemplate::Impl {
     Prompt prompt;
     ReplyFormat& format = prompt.reply_format;
     jinja::Variables variables = standard_variables();
-    const Value messages(is_harmony()
-                             ? message_values(harmony_messages(conversation.messages), abilities)
-                             : message_values(conversation.messages, abilities));
+    const Value messages = values_of(conversation.messages);
     variables["messages"] = messages;
     const Value offered(
         is_harmony() ? tool_values(harmony_tools(conversation.tools), abilities, format.tools)
@@ -154,7 +152,9 @@ class ChatTemplate::Impl {
     if (offered.is_true()) variables["tools"] = offered;
     add_client_variables(variable_values(conversation, abilities), variables);
 
-    const Text rendered = render(std::move(variables), messages.items());
+    const Text rendered = conversation.continues_last
+                              ? render_open_ended(std::move(variables), conversation.messages)
+                              : render(std::move(variables), messages.items());
     if (rendered.size() > max_bytes) throw TooMuchText(rendered.size());
     prompt.tokens =
         tokenizer_.encode_prompt(rendered.bytes(), [&](std::size_t offset, std::size_t size) {
@@ -171,7 +171,8 @@ class ChatTemplate::Impl {
     }
     format.call_syntax = abilities.call_syntax;
     format.thought = thought_.value_or(ThoughtTags());
-    format.drop_leading_space = tokenizer_.adds_space_prefix();
+    format.drop_leading_space = tokenizer_.adds_space_prefix() && !conversation.continues_last;
+    if (conversation.continues_last) format.reasoning = Reasoning::kNone;
     return prompt;
   }
 
@@ -216,6 +217,28 @@ class ChatTemplate::Impl {
     }
     variables["messages"] = Value(in_turns(mended.value_or(messages)));
     return jinja.render(std::move(variables), now);
+  }
+
+  // Up to the end of the last message's content. A mark keeps the template from trimming that.
+  Text render_open_ended(jinja::Variables variables, std::vector<Message> messages) const {
+    constexpr std::string_view kMark = "probe-end";
+    messages.back().content += kMark;
+    const Value values = values_of(messages);
+    variables["messages"] = values;
+    variables["add_generation_prompt"] = Value(false);
+    const Text whole = render(std::move(variables), values.items());
+    const std::size_t end = whole.bytes().rfind(kMark);
+    if (end == std::string::npos) {
+      throw Unfit(Part::kMessages, "cannot be continued: the template leaves the last one out");
+    }
+    Text open;
+    open.append(whole, 0, end);
+    return open;
+  }
+
+  Value values_of(std::span<const Message> messages) const {
+    return Value(is_harmony() ? message_values(harmony_messages(messages), abilities)
+                              : message_values(messages, abilities));
   }
 
   bool is_harmony() const { return abilities.call_syntax == CallSyntax::kHarmony; }

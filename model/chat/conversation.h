@@ -66,6 +66,7 @@ struct Conversation {
   json::Shared variables;  // An object of further variables for the template.
   std::optional<bool> thinking;
   std::optional<Effort> effort;
+  bool continues_last = false;  // The reply goes on from the last message's content.
 };
 
 }  // namespace diemux::chat

@@ -1,9 +1,11 @@
 """Who may ask the daemon for what."""
 
+import http.client
 import json
 import os
 import stat
 import subprocess
+from contextlib import closing
 
 import pytest
 from support.daemon import CHAT, TEXT, Daemon, user_turn
@@ -29,16 +31,54 @@ def test_tcp_needs_the_key_and_offers_no_control(model, tmp_path):
 
         keys = [None, "first-ke", "first-keyfirst-key", "first-key", "second-key"]
         assert [status("/v1/models", key) for key in keys] == [401, 401, 401, 200, 200]
+        assert daemon.call("/api/tags", headers={"X-Api-Key": "first-key"}, tcp=True)[0] == 200
+        assert daemon.call("/api/tags", headers={"X-Api-Key": "first"}, tcp=True)[0] == 401
         assert (status("/metrics"), status("/health")) == (401, 200)
         assert status("/status", "first-key") == 404
         assert status("/control/unload", "first-key", {"model": "first"}) == 404
         assert daemon.ask("The socket needs no key") == HELLO
 
 
-def test_a_web_page_cannot_use_a_daemon_without_keys(model):
-    with Daemon("--model", model, "--listen", "127.0.0.1:0") as daemon:
-        page = {"Origin": "http://page.invalid"}
-        assert daemon.call(TEXT, {"prompt": "x"}, headers=page, tcp=True)[0] == 403
+def from_page(daemon, origin, **headers):
+    """The statuses of a preflight and of a stream, each with whether the page may read it."""
+    asking = {
+        "Access-Control-Request-Method": "POST",
+        "Access-Control-Request-Headers": "x-api-key",
+    }
+    seen = []
+    for method, body, more in (
+        ("OPTIONS", None, asking),
+        ("POST", '{"prompt": "x", "stream": true}', {}),
+    ):
+        with closing(http.client.HTTPConnection("127.0.0.1", daemon.port)) as connection:
+            connection.request(method, TEXT, body, {"Origin": origin, **headers, **more})
+            response = connection.getresponse()
+            response.read()
+        seen.append((response.status, response.getheader("Access-Control-Allow-Origin") == "*"))
+        if (method, response.status) == ("OPTIONS", 200):
+            assert response.getheader("Access-Control-Allow-Headers") == "x-api-key"
+    return seen
+
+
+def test_any_web_page_may_use_a_key(model, tmp_path):
+    (tmp_path / "keys").write_text("key\n")
+    options = ("--listen", "127.0.0.1:0", "--api-key-file", tmp_path / "keys")
+    with Daemon("--model", model, *options) as daemon:
+        page = "https://page.invalid"
+        assert from_page(daemon, page, Authorization="Bearer key") == [(200, True)] * 2
+        assert from_page(daemon, page) == [(200, True), (401, True)]
+
+
+def test_without_keys_only_its_own_and_listed_pages_may_use_a_daemon(model):
+    listed = ("--allow-origin", "http://chat.invalid:3000")
+    with Daemon("--model", model, "--listen", "127.0.0.1:0", *listed) as daemon:
+        for origin in (listed[1], f"http://127.0.0.1:{daemon.port}"):
+            assert from_page(daemon, origin) == [(200, True)] * 2
+        for origin in ("http://page.invalid", "http://chat.invalid", "http://127.0.0.1:1", "null"):
+            assert from_page(daemon, origin) == [(403, False)] * 2
+        # A name whose owner has pointed it at the loopback address.
+        host = f"page.invalid:{daemon.port}"
+        assert from_page(daemon, f"http://{host}", Host=host) == [(403, False)] * 2
         assert daemon.call(TEXT, {"prompt": "x"}, tcp=True)[0] == 200
 
 

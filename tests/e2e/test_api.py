@@ -131,7 +131,7 @@ def test_openai_client_parses_structured_output(client):
     parsed = client.chat.completions.parse(response_format=Trip, logit_bias=bias, **fields)
     assert parsed.choices[0].message.parsed == Trip(city="Paris", days=3)
     with pytest.raises(openai.BadRequestError) as raised:
-        client.chat.completions.create(n=2, **fields)
+        client.chat.completions.create(n=200, **fields)
     assert raised.value.param == "n"
 
 
@@ -279,7 +279,7 @@ BAD_REQUESTS = [
     ({"messages": IMAGE}, "image"),
     ({"temperature": 3}, "`temperature` must be a number from 0 to 2"),
     ({"temperature": "1"}, "`temperature`"),
-    ({"max_tokens": 0}, "`max_tokens`"),
+    ({"max_tokens": -2}, "`max_tokens`"),
     ({"seed": 1.5}, "`seed`"),
     ({"stop": [1]}, "`stop`"),
     ({"stream": "yes"}, "`stream`"),

@@ -2,8 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "daemon/api/anthropic/anthropic.h"
+#include "daemon/api/llama/llama.h"
+#include "daemon/api/ollama/ollama.h"
 #include "daemon/api/openai/openai.h"
 #include "daemon/api/prepare.h"
+#include "daemon/api/responses/responses.h"
 #include "model/gguf/builder.h"
 #include "model/synth/parts.h"
 #include "tests/fuzz/target.h"
@@ -31,11 +35,17 @@ gguf::File model_file() {
 bool run_route(const api::Dialect& dialect, std::string_view body) {
   static const service::Language kLanguage(model_file(), kChatTemplate);
   try {
-    const api::Query query = dialect.parse(api::parse_body(body)).query;
-    const engine::Job job = api::prepare(query, {kLanguage, kVocabulary, kContext}).job;
-    require(!job.prompt.empty() && job.prompt.size() <= kContext, "the prompt fits");
-    for (const engine::Token token : job.prompt) {
-      require(token < kVocabulary, "ids lie within the vocabulary");
+    const api::Parsed parsed = dialect.parse(api::parse_body(body));
+    const api::ModelTraits model{kLanguage, kVocabulary, kContext};
+    if (parsed.answer) {
+      require(api::Json::accept(parsed.answer(parsed.query, model).body), "an answer is JSON");
+      return false;
+    }
+    for (const auto& [job, choice] : api::prepare(parsed.query, model)) {
+      require(!job.prompt.empty() && job.prompt.size() <= kContext, "the prompt fits");
+      for (const engine::Token token : job.prompt) {
+        require(token < kVocabulary, "ids lie within the vocabulary");
+      }
     }
     return true;
   } catch (const std::exception&) {
@@ -47,8 +57,14 @@ bool run_route(const api::Dialect& dialect, std::string_view body) {
 }
 
 bool run(std::string_view body) {
-  return run_route(api::openai::kChatCompletions, body) ||
-         run_route(api::openai::kCompletions, body);
+  bool is_taken = false;
+  for (const api::Dialect* dialect :
+       {&api::openai::kChatCompletions, &api::openai::kCompletions, &api::anthropic::kMessages,
+        &api::responses::kResponses, &api::ollama::kApiChat, &api::ollama::kApiGenerate,
+        &api::llama::kInfill, &api::llama::kTokenize, &api::llama::kDetokenize}) {
+    is_taken = run_route(*dialect, body) || is_taken;
+  }
+  return is_taken;
 }
 
 std::vector<std::string> seeds() {
@@ -64,6 +80,12 @@ std::vector<std::string> seeds() {
       R"({"messages":[{"role":"user","content":"a"}],"tools":[{"type":"function","function":
 {"name":"f","strict":true,"parameters":{"type":"object","properties":{"a":{"enum":[1,"b"]}}}}}],
 "tool_choice":{"function":{"name":"f"}},"parallel_tool_calls":false})",
+      R"({"system":[{"text":"a"}],"thinking":{"type":"enabled","budget_tokens":2},"messages":
+[{"role":"assistant","content":[{"type":"tool_use","id":"1","name":"f","input":{}}]},{"role":"user",
+"content":[{"type":"tool_result","tool_use_id":"1","content":"b"}]}],"tools":[{"name":"f"}]})",
+      R"({"input":[{"role":"user","content":[{"type":"input_text","text":"a"}]},{"type":
+"custom_tool_call","call_id":"1","name":"f","input":"b"}],"tools":[{"type":"namespace","name":"n",
+"tools":[{"type":"custom","name":"f"}]}],"text":{"format":{"type":"json_object"}}})",
       R"({"prompt":"a","response_format":{"type":"json_schema","json_schema":{"schema":
 {"type":"array","maxItems":2,"items":{"anyOf":[{"$ref":"#"},{"type":"string","pattern":"^a+$"},
 {"type":"integer","minimum":-5,"maximum":20}]}}}}})"};

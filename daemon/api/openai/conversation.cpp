@@ -5,16 +5,13 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "daemon/api/openai/tools.h"
+#include "daemon/api/reading.h"
+
 namespace diemux::api::openai {
 namespace {
 
 using chat::Role;
-
-// Whether a template would take it for true. Clients write "nothing" in many ways.
-bool is_something(const Json& value) {
-  if (value.is_string()) return !value.get_ref<const std::string&>().empty();
-  return !value.empty() && value != false && value != 0;
-}
 
 // For a field that only templates read, so that another type is passed on and not refused.
 std::optional<std::string> text_if_any(const Fields& object, const std::string& name) {
@@ -35,39 +32,28 @@ chat::Extras extras_of(const Fields& object, std::initializer_list<std::string_v
 // Of a tool or a call.
 Fields function_of(const Fields& owner) {
   if (owner.text("type").value_or("function") != "function") {
-    owner.reject("type", "must be 'function'");
+    owner.reject("type", "must be 'function' or 'custom'");
   }
   if (!owner.has("function")) owner.reject("function", "must be an object");
   return owner.object("function");
 }
 
-// Templates need an object. A client cannot mend its history, where a call may have been cut short,
-// so anything else becomes the one member of an object.
-json::Shared read_arguments(const Fields& function) {
-  const Json& given = function["arguments"];
-  if (!is_something(given)) return nullptr;
-  if (given.is_object()) return function.share(given);
-  Json arguments = given;
-  // Some clients encode the string once more.
-  for (int layer = 0; layer < 2 && arguments.is_string(); ++layer) {
-    arguments = json::parse_embedded(arguments.get_ref<const std::string&>());
-  }
-  if (arguments.is_null()) return nullptr;
-  return json::share(arguments.is_object() ? std::move(arguments)
-                                           : Json{{"invalid_arguments", given}});
-}
-
 chat::PastCall read_call(const Fields& call) {
+  if (call["type"] == "custom") {
+    const Fields custom = call.object("custom");
+    return {text_if_any(call, "id"), custom.required_text("name"), custom_arguments(custom)};
+  }
   const Fields function = function_of(call);
   chat::PastCall past;
   past.id = text_if_any(call, "id");
   past.name = function.required_text("name");
-  past.arguments = read_arguments(function);
+  past.arguments = read_arguments(function, "arguments");
   past.extras = {extras_of(call, {"function"}), extras_of(function, {"name", "arguments"})};
   return past;
 }
 
 Role read_role(const Fields& message) {
+  if (message["role"] == "function") return Role::kTool;  // Its earlier name.
   const auto found = std::ranges::find(chat::kRoleNames, message.required_text("role"));
   if (found == chat::kRoleNames.end()) {
     message.reject("role", "must be system, developer, user, assistant or tool");
@@ -98,18 +84,36 @@ chat::Message read_message(const Fields& fields) {
   message.reasoning =
       text_if_any(fields, fields.has("reasoning_content") ? "reasoning_content" : "reasoning");
   if (fields.has("function_call")) {
-    fields.reject("function_call", "is not supported; use tool_calls");
+    const Fields call = fields.object("function_call");
+    message.calls.push_back(
+        {.name = call.required_text("name"), .arguments = read_arguments(call, "arguments")});
   }
   if (is_something(fields["tool_calls"])) {
     for (const Fields& call : fields.objects("tool_calls"))
       message.calls.push_back(read_call(call));
   }
   message.call_id = text_if_any(fields, "tool_call_id");
-  message.extras = extras_of(fields, {"role", "content", "tool_calls"});
+  message.extras = extras_of(fields, {"role", "content", "tool_calls", "function_call"});
   return message;
 }
 
+// vLLM's way to ask for the rest of the last message.
+bool continues_last(const Fields& body, const std::vector<chat::Message>& messages) {
+  const bool continues = body.flag("continue_final_message").value_or(false);
+  if (!continues && body.flag("add_generation_prompt") == false) {
+    body.reject("add_generation_prompt", "may be false only with `continue_final_message`");
+  }
+  if (continues && (messages.empty() || messages.back().role != Role::kAssistant ||
+                    !messages.back().calls.empty())) {
+    body.reject("continue_final_message", "needs a last message of the assistant's, without calls");
+  }
+  return continues;
+}
+
+}  // namespace
+
 chat::ToolOffer read_tool(const Fields& tool) {
+  if (tool["type"] == "custom") return read_custom_tool(tool.object("custom"));
   const Fields function = function_of(tool);
   chat::ToolOffer offer;
   offer.name = function.required_text("name");
@@ -120,19 +124,14 @@ chat::ToolOffer read_tool(const Fields& tool) {
   return offer;
 }
 
-std::optional<chat::Effort> read_effort(const Fields& body) {
-  std::optional<std::string> effort = body.text("reasoning_effort");
-  if (!effort && body["reasoning"].is_object()) effort = body.object("reasoning").text("effort");
-  if (!effort) return std::nullopt;
-  const auto found = std::ranges::find(chat::kEffortNames, *effort);
-  if (found == chat::kEffortNames.end()) {
-    body.reject("reasoning_effort",
-                fmt::format("must be one of {}", fmt::join(chat::kEffortNames, ", ")));
+void read_variables(const Fields& body, chat::Conversation& conversation) {
+  conversation.variables = body.share(body.object("chat_template_kwargs").raw());
+  conversation.thinking = body.flag("enable_thinking");
+  conversation.effort = read_effort(body, "reasoning_effort");
+  if (!conversation.effort && body["reasoning"].is_object()) {
+    conversation.effort = read_effort(body.object("reasoning"), "effort");
   }
-  return static_cast<chat::Effort>(found - chat::kEffortNames.begin());
 }
-
-}  // namespace
 
 chat::Conversation read_conversation(const Fields& body) {
   chat::Conversation conversation;
@@ -142,9 +141,8 @@ chat::Conversation read_conversation(const Fields& body) {
   if (body.has("tools")) {
     for (const Fields& tool : body.objects("tools")) conversation.tools.push_back(read_tool(tool));
   }
-  conversation.variables = body.share(body.object("chat_template_kwargs").raw());
-  conversation.thinking = body.flag("enable_thinking");
-  conversation.effort = read_effort(body);
+  read_variables(body, conversation);
+  if (continues_last(body, conversation.messages)) continue_any_last_answer(conversation);
   return conversation;
 }
 

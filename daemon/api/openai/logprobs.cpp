@@ -1,6 +1,7 @@
 #include "daemon/api/openai/logprobs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "model/text/utf8.h"
@@ -44,8 +45,9 @@ Json text_logprobs(std::span<const reply::Logprobs> tokens) {
       top.emplace(text::valid_utf8(candidate.spelling), finite_logprob(candidate));
     }
     logprobs["tokens"].push_back(token.chosen.spelling);
-    logprobs["token_logprobs"].push_back(finite_logprob(token.chosen));
-    logprobs["top_logprobs"].push_back(std::move(top));
+    const bool is_given = std::isnan(token.chosen.logprob);
+    logprobs["token_logprobs"].push_back(is_given ? Json() : Json(finite_logprob(token.chosen)));
+    logprobs["top_logprobs"].push_back(is_given ? Json() : std::move(top));
     logprobs["text_offset"].push_back(token.offset);
   }
   return logprobs;

@@ -2,94 +2,34 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "daemon/api/openai/conversation.h"
+#include "daemon/api/openai/tools.h"
+#include "daemon/api/reading.h"
 
 namespace diemux::api::openai {
 namespace {
 
-// Above this, a number with a point may not be the one that the client wrote.
-constexpr std::int64_t kLargestExact = std::int64_t{1} << 53;
-
-// Fields of OpenAI's and other servers' APIs that would change the answer, each with the value that
-// changes nothing.
+// Of OpenAI's, llama.cpp's and vLLM's APIs.
 constexpr const char* kUnsupported = R"({
-  "n": 1, "best_of": 1, "echo": false, "suffix": "", "modalities": ["text"], "audio": null,
-  "web_search_options": null, "functions": [], "function_call": "none", "verbosity": "medium",
-  "typical_p": 1, "tfs_z": 1, "top_a": 0, "top_n_sigma": -1, "mirostat": 0, "dynatemp_range": 0,
-  "dry_multiplier": 0, "xtc_probability": 0, "repeat_last_n": null, "samplers": null,
-  "grammar": "", "json_schema": null, "guided_json": null, "guided_regex": null,
-  "guided_choice": null, "guided_grammar": null, "structured_outputs": null, "lora": [],
+  "best_of": 1, "modalities": ["text"], "audio": null, "web_search_options": null, "functions": [],
+  "function_call": "none", "verbosity": "medium", "guided_json": null, "guided_regex": null,
+  "guided_choice": null, "guided_grammar": null, "structured_outputs": null,
   "use_beam_search": false, "length_penalty": 1, "min_tokens": 0, "no_repeat_ngram_size": 0,
   "stop_token_ids": [], "bad_words": [], "allowed_token_ids": null, "prompt_logprobs": null,
-  "n_probs": 0, "include_stop_str_in_output": false, "skip_special_tokens": true,
-  "truncate_prompt_tokens": null, "add_generation_prompt": true, "continue_final_message": false,
-  "chat_template": null, "documents": [], "thinking_budget": null, "reasoning_budget": -1
+  "include_stop_str_in_output": false, "skip_special_tokens": true,
+  "truncate_prompt_tokens": null, "chat_template": null, "documents": []
 })";
 
 void reject_unsupported(const Fields& body, Route route) {
   static const Json kNeutral = json::parse_embedded(kUnsupported);
-  for (const auto& field : kNeutral.items()) {
-    if (!body.has(field.key()) || body[field.key()] == field.value()) continue;
-    body.reject(field.key(), fmt::format("is not supported: leave it out, or set it to {}",
-                                         json::to_text(field.value())));
-  }
-  if (route == Route::kChat) return;
+  reject_unless_neutral(body, kNeutral);
+  reject_other_samplers(body);
+  if (route == Route::kChat) return reject_unless_neutral(body, {{"echo", false}, {"suffix", ""}});
   for (const char* name : {"messages", "tools", "tool_choice", "chat_template_kwargs"}) {
     if (body.has(name)) body.reject(name, "belongs to /v1/chat/completions");
   }
-}
-
-std::optional<std::uint64_t> read_seed(const Fields& body) {
-  const Json& seed = body["seed"];
-  if (seed.is_null()) return std::nullopt;
-  if (seed.is_number_unsigned()) return seed.get<std::uint64_t>();
-  const std::int64_t number = seed.is_number_integer()
-                                  ? seed.get<std::int64_t>()
-                                  : body.integer("seed", -kLargestExact, kLargestExact).value();
-  // Clients written for llama.cpp send -1 for a random seed.
-  return number == -1 ? std::nullopt : std::optional<std::uint64_t>(number);
-}
-
-std::vector<engine::LogitBias> read_biases(const Fields& body) {
-  const Fields biases = body.object("logit_bias");
-  std::vector<engine::LogitBias> list;
-  for (const auto& entry : biases.raw().items()) {
-    const std::string& key = entry.key();
-    engine::Token token = 0;
-    const auto parsed = std::from_chars(key.data(), key.data() + key.size(), token);
-    if (parsed.ec != std::errc() || parsed.ptr != key.data() + key.size()) {
-      biases.reject(key, "is not a token id");
-    }
-    list.push_back({token, biases.number(key, -100, 100).value_or(0)});
-  }
-  return list;
-}
-
-std::vector<std::string> read_stop_strings(const Fields& body) {
-  std::vector<std::string> list;
-  // The library iterates over a lone string as over a list of one.
-  for (const Json& stop : body["stop"]) {
-    if (!stop.is_string()) break;
-    list.push_back(stop);
-  }
-  if (body["stop"].is_object() || list.size() != body["stop"].size()) {
-    body.reject("stop", "must be a string or a list of strings");
-  }
-  return list;
-}
-
-std::uint32_t read_max_tokens(const Fields& body) {
-  for (const char* name : {"max_completion_tokens", "max_tokens", "n_predict"}) {
-    // -1 is llama.cpp's word for no limit.
-    if (!body.has(name) || (body[name].is_number() && body[name].get<double>() == -1)) continue;
-    return static_cast<std::uint32_t>(*body.integer(name, 1, UINT32_MAX));
-  }
-  return UINT32_MAX;
 }
 
 std::optional<std::uint8_t> read_logprobs(const Fields& body, Route route) {
@@ -100,7 +40,7 @@ std::optional<std::uint8_t> read_logprobs(const Fields& body, Route route) {
   return std::nullopt;
 }
 
-std::optional<std::string> read_schema(const Fields& body) {
+std::optional<std::string> read_format(const Fields& body) {
   if (!body.has("response_format")) return std::nullopt;
   const Fields format = body.object("response_format");
   const std::string type = format.text("type").value_or("");
@@ -109,82 +49,80 @@ std::optional<std::string> read_schema(const Fields& body) {
     format.reject("type", "must be text, json_object or json_schema");
   }
   // llama.cpp's clients put the schema beside the type.
-  if (format.has("schema")) return json::to_text(format.object("schema").raw());
+  if (format.has("schema")) return read_schema(format, "schema");
   if (type == "json_object") return grammar::kAnyObject;
-  const Fields wrapper = format.object("json_schema");
-  if (!wrapper.has("schema")) wrapper.reject("schema", "is missing");
-  return json::to_text(wrapper.object("schema").raw());
+  return read_schema(format.object("json_schema"), "schema");
 }
 
-void read_tool_choice(const Fields& body, Options& options) {
-  grammar::Constraint& constraint = options.constraint;
-  constraint.parallel_calls = body.flag("parallel_tool_calls").value_or(true);
-  const Json& choice = body["tool_choice"];
-  options.forbid_calls = choice == "none";
-  if (choice.is_null() || choice == "auto" || options.forbid_calls) return;
-  if (choice.is_object()) {
-    constraint.only_tool = body.object("tool_choice").object("function").text("name").value_or("");
+Input read_chat(const Fields& body, Options& options, Delivery& delivery) {
+  chat::Conversation conversation = read_conversation(body);
+  for (std::size_t i = 0; i < conversation.tools.size(); ++i) {
+    if (body["tools"][i].value("type", Json()) != "custom") continue;
+    delivery.custom_tools.insert(conversation.tools[i].name);
   }
-  if (choice != "required" && constraint.only_tool.empty()) {
-    body.reject(
-        "tool_choice",
-        R"(must be none, auto, required or {"type": "function", "function": {"name": ...}})");
-  }
-  constraint.require_call = true;
-}
-
-Options read_options(const Fields& body, Route route) {
-  const char* repetition = body.has("repeat_penalty") ? "repeat_penalty" : "repetition_penalty";
-  Options options{.temperature = body.number("temperature", 0, 2),
-                  .top_p = body.number("top_p", 0, 1),
-                  .min_p = body.number("min_p", 0, 1),
-                  .seed = read_seed(body),
-                  .penalties = {.presence = body.number("presence_penalty", -2, 2).value_or(0),
-                                .frequency = body.number("frequency_penalty", -2, 2).value_or(0),
-                                .repetition = body.number(repetition, 0.01, 10).value_or(1)}};
-  if (const auto top_k = body.integer("top_k", -1, INT32_MAX)) {
-    options.top_k = std::max<std::int64_t>(*top_k, 0);
-  }
-  options.biases = read_biases(body);
-  options.max_tokens = read_max_tokens(body);
-  options.stop_strings = read_stop_strings(body);
-  options.ignore_stop_tokens = body.flag("ignore_eos").value_or(false);
-  options.constraint.json_schema = read_schema(body);
-  options.logprobs = read_logprobs(body, route);
-  if (route == Route::kChat) read_tool_choice(body, options);
-  return options;
-}
-
-Input read_prompt(const Fields& body) {
-  const Json* prompt = &body["prompt"];
-  // Clients that can send many prompts wrap even one in a list.
-  if (prompt->is_array() && prompt->size() == 1 && !prompt->front().is_number()) {
-    prompt = &prompt->front();
-  }
-  if (prompt->is_string()) return prompt->get<std::string>();
-  const auto is_token = [](const Json& id) {
-    const double number = id.is_number() ? id.get<double>() : NAN;
-    return number >= 0 && number <= UINT32_MAX && number == std::floor(number);
+  const auto name_of = [](const Fields& tool) {
+    return tool.object(tool.has("custom") ? "custom" : "function").text("name").value_or("");
   };
-  if (!prompt->is_array() || !std::all_of(prompt->begin(), prompt->end(), is_token)) {
-    body.reject("prompt", "must be one string, or one list of token ids");
+  read_tool_choice(body, name_of, conversation.tools, options);
+  return conversation;
+}
+
+Input read_prompt(const Fields& body, const Json& prompt, Route route) {
+  std::string suffix = body.text("suffix").value_or("");
+  const bool has_gap = !suffix.empty() || route == Route::kMiddle;
+  if (has_gap && body.flag("echo") == true) body.reject("echo", "cannot be used to fill a gap");
+  if (prompt.is_string() && has_gap) return Gap{prompt.get<std::string>(), std::move(suffix)};
+  if (prompt.is_string()) return prompt.get<std::string>();
+  if (has_gap) body.reject("prompt", "must be text, if there is a suffix");
+  if (auto tokens = token_ids(prompt)) return std::move(*tokens);
+  body.reject("prompt", "must be a string or a list of token ids, or a list of such prompts");
+}
+
+std::vector<Input> read_prompts(const Fields& body, Route route) {
+  const Json& prompts = body["prompt"];
+  if (!prompts.is_array() || prompts.empty() || prompts.front().is_number()) {
+    return {read_prompt(body, prompts, route)};
   }
-  return prompt->get<std::vector<engine::Token>>();
+  if (prompts.size() > kMaxChoices) {
+    body.reject("prompt", fmt::format("must hold at most {} prompts", kMaxChoices));
+  }
+  if (prompts.size() > 1 && is_something(body["suffix"])) body.reject("suffix", "needs one prompt");
+  std::vector<Input> inputs;
+  for (const Json& prompt : prompts) inputs.push_back(read_prompt(body, prompt, route));
+  return inputs;
 }
 
 }  // namespace
 
+Options read_options(const Fields& body, Route route) {
+  Options options = read_sampling(body);
+  options.max_tokens = read_token_limit(body, {"max_completion_tokens", "max_tokens", "n_predict"});
+  options.max_reasoning_tokens = read_token_limit(
+      body,
+      {"thinking_budget_tokens", "thinking_token_budget", "thinking_budget", "reasoning_budget"});
+  options.stop_strings = read_stop_strings(body, "stop");
+  options.constraint.json_schema = read_format(body);
+  options.logprobs = read_logprobs(body, route);
+  options.echo = body.flag("echo").value_or(false);
+  return options;
+}
+
 Parsed parse(const Fields& body, Route route) {
   reject_unsupported(body, route);
-  Query query;
-  query.model = body.text("model").value_or("");
-  query.options = read_options(body, route);
-  query.input = route == Route::kChat ? read_conversation(body) : read_prompt(body);
-  const Delivery delivery{
-      .route = route,
+  Query query{.model = body.text("model").value_or(""), .options = read_options(body, route)};
+  Delivery delivery{
+      .route = route == Route::kText ? Route::kText : Route::kChat,
       .stream = body.flag("stream").value_or(false),
       .stream_usage = body.object("stream_options").flag("include_usage").value_or(false),
-      .logprobs = query.options.logprobs.has_value()};
+      .logprobs = query.options.logprobs.has_value(),
+      .progress = body.flag("return_progress").value_or(false)};
+  if (route == Route::kChat) {
+    query.inputs.push_back(read_chat(body, query.options, delivery));
+  } else {
+    query.inputs = read_prompts(body, route);
+  }
+  delivery.inputs = query.inputs.size();
+  delivery.copies = query.copies = body.integer("n", 1, kMaxChoices / delivery.inputs).value_or(1);
   return {std::move(query), make_printer(delivery)};
 }
 

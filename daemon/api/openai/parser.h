@@ -7,5 +7,7 @@ namespace diemux::api::openai {
 
 // Throws Error.
 Parsed parse(const Fields& body, Route route);
+// Those of its fields that say how to generate.
+Options read_options(const Fields& body, Route route);
 
 }  // namespace diemux::api::openai

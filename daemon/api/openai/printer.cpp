@@ -1,25 +1,19 @@
 #include "daemon/api/openai/printer.h"
 
+#include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
-#include <random>
 #include <utility>
 
 #include "daemon/api/openai/logprobs.h"
+#include "daemon/api/openai/tools.h"
+#include "daemon/api/printing.h"
 
 namespace diemux::api::openai {
 namespace {
 
 // A call is held back until it is whole, but the logprobs of a long one are not.
 constexpr std::size_t kMaxLogprobsInChunk = 64;
-
-std::string random_id(std::string prefix) {
-  constexpr std::string_view kDigits = "0123456789abcdefghijklmnopqrstuvwxyz";
-  thread_local std::mt19937_64 random(std::uint64_t{std::random_device()()} << 32 |
-                                      std::random_device()());
-  for (int i = 0; i < 24; ++i) prefix += kDigits[random() % kDigits.size()];
-  return prefix;
-}
 
 const char* error_type(unsigned status) {
   if (status == 401) return "authentication_error";
@@ -41,47 +35,83 @@ Json usage_object(const reply::Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.generated_tokens},
           {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
-// An extension of llama.cpp's, from which front ends show speeds.
-Json timings_object(const reply::Usage& usage) {
-  const auto rate = [](double tokens, double seconds) {
-    return seconds > 0 ? tokens / seconds : 0;
-  };
-  const std::uint32_t computed = usage.prompt_tokens - usage.cached_tokens;
-  Json timings = {{"cache_n", usage.cached_tokens},
-                  {"prompt_n", computed},
-                  {"prompt_ms", 1000 * usage.prompt_s},
-                  {"prompt_per_second", rate(computed, usage.prompt_s)},
-                  {"predicted_n", usage.generated_tokens},
-                  {"predicted_ms", 1000 * usage.reply_s},
-                  // The first token comes out of the prompt's work.
-                  {"predicted_per_second", rate(usage.generated_tokens - 1.0, usage.reply_s)}};
-  if (usage.drafted_tokens > 0) {
-    timings["draft_n"] = usage.drafted_tokens;
-    timings["draft_n_accepted"] = usage.accepted_drafts;
-  }
-  return timings;
+Json progress_object(const reply::Progress& progress) {
+  constexpr std::array kStages = {"loading", "queued", "reading"};
+  const auto or_null = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
+  return {{"stage", kStages.at(static_cast<std::size_t>(progress.stage))},
+          {"share_done", or_null(progress.share_done)},
+          {"seconds_left", or_null(progress.seconds_left)}};
 }
 
-// Gathers events into a choice. A stream sends it at once, and a whole reply at the end, so that a
+// Gathers events into choices. A stream sends them at once, and a whole reply at the end, so that a
 // failure can still set the status.
-class ChoicePrinter : public Printer {
+class ChoicePrinter : public EventPrinter<ChoicePrinter> {
  public:
   explicit ChoicePrinter(const Delivery& delivery)
-      : delivery_(delivery),
-        id_(random_id(is_chat() ? "chatcmpl-" : "cmpl-")),
-        printed_logprobs_(delivery.route) {}
-
-  void print(std::span<const reply::Event> events, http::Responder& client) override {
-    client_ = &client;
-    for (const reply::Event& event : events) {
-      std::visit([this](const auto& known) { take(known); }, event);
+      : delivery_(delivery), id_(random_id(is_chat() ? "chatcmpl-" : "cmpl-")) {
+    while (choices_.size() < std::size_t{delivery.inputs} * delivery.copies) {
+      choices_.push_back({choices_.size(), PrintedLogprobs(delivery.route)});
     }
-    const bool has_news = !content_.empty() || !reasoning_.empty() || !calls_.empty() ||
-                          logprobs_.size() >= kMaxLogprobsInChunk;
-    if (is_streaming_ && has_news) send_chunk(take_choice(nullptr));
+  }
+
+  void take(const reply::Progress& progress) {
+    model_ = progress.model;
+    if (!delivery_.stream) return;
+    if (!std::exchange(is_streaming_, true)) open_stream();
+    if (!delivery_.progress) return;
+    Json chunk = envelope();
+    chunk["progress"] = progress_object(progress);
+    send_data(client(), chunk);
+  }
+
+  void take(const reply::Turn& turn) {
+    flush();
+    current_ = turn.choice;
+  }
+  void take(const reply::Reasoning& reasoning) { current().reasoning += reasoning.text; }
+  void take(const reply::Text& text) { current().content += text.text; }
+  void take(const reply::CallName& call) {
+    current().calls.push_back({call.name, "", current().call_count++});
+  }
+  void take(const reply::CallArguments& arguments) {
+    std::vector<Call>& calls = current().calls;
+    if (calls.empty()) calls.push_back({.index = current().call_count - 1});
+    calls.back().arguments += arguments.piece;
+  }
+  void take(const reply::Logprobs& token) {
+    delivery_.stream ? current().logprobs.push_back(token) : current().printed_logprobs.add(token);
+  }
+
+  // A prompt counts once, however many choices it has.
+  void take(const reply::Usage& usage) {
+    if (current_ % delivery_.copies == 0) {
+      usage_.prompt_tokens += usage.prompt_tokens;
+      usage_.cached_tokens += usage.cached_tokens;
+    }
+    usage_.generated_tokens += usage.generated_tokens;
+    usage_.reasoning_tokens += usage.reasoning_tokens;
+    usage_.drafted_tokens += usage.drafted_tokens;
+    usage_.accepted_drafts += usage.accepted_drafts;
+    usage_.prompt_s = std::max(usage_.prompt_s, usage.prompt_s);
+    usage_.reply_s = std::max(usage_.reply_s, usage.reply_s);
+  }
+
+  void take(reply::End end) {
+    const char* stop = current().call_count > 0 ? "tool_calls" : "stop";
+    current().finish_reason = end == reply::End::kLength ? "length" : stop;
+    if (++ended_ == choices_.size()) return is_streaming_ ? end_stream() : respond_whole();
+    if (is_streaming_) send_data(client(), chunk_of(take_choice(current())));
+  }
+
+  void take(const reply::Failure& failure) {
+    if (!is_streaming_) return client().respond(refusal(failure.error));
+    // No [DONE] follows, so that even a client which skips this event sees no normal end.
+    send_data(client(), error_object(failure.error));
+    client().end();
   }
 
  private:
@@ -91,69 +121,72 @@ class ChoicePrinter : public Printer {
     std::uint32_t index;
   };
 
+  struct Choice {
+    std::size_t index;
+    PrintedLogprobs printed_logprobs;  // Of a whole reply.
+    std::uint32_t call_count = 0;
+    const char* finish_reason = nullptr;
+    // Not sent yet.
+    std::string reasoning;
+    std::string content;
+    std::vector<Call> calls;
+    std::vector<reply::Logprobs> logprobs;  // Of a stream.
+  };
+
   bool is_chat() const { return delivery_.route == Route::kChat; }
+  Choice& current() { return choices_.at(current_); }
 
-  void take(const reply::Progress& progress) {
-    model_ = progress.model;
-    if (!delivery_.stream || std::exchange(is_streaming_, true)) return;
-    client_->begin({.content_type = "text/event-stream",
-                    .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}},
-                   ": keep-alive\n\n");
+  void flush() override {
+    Choice& choice = current();
+    const bool has_news = !choice.content.empty() || !choice.reasoning.empty() ||
+                          !choice.calls.empty() || choice.logprobs.size() >= kMaxLogprobsInChunk;
+    if (is_streaming_ && has_news) send_data(client(), chunk_of(take_choice(choice)));
+  }
+
+  void open_stream() {
+    begin_stream(client());
     if (!is_chat()) return;
-    Json first = take_choice(nullptr);
-    first["delta"] = {{"role", "assistant"}, {"content", ""}};
-    send_chunk(std::move(first));
-  }
-
-  void take(const reply::Reasoning& reasoning) { reasoning_ += reasoning.text; }
-  void take(const reply::Text& text) { content_ += text.text; }
-  void take(const reply::CallName& call) { calls_.push_back({call.name, "", call_count_++}); }
-  void take(const reply::CallArguments& arguments) {
-    if (calls_.empty()) calls_.push_back({.index = call_count_ - 1});
-    calls_.back().arguments += arguments.piece;
-  }
-  void take(const reply::Logprobs& token) {
-    delivery_.stream ? logprobs_.push_back(token) : printed_logprobs_.add(token);
-  }
-  void take(const reply::Usage& usage) { usage_ = usage; }
-
-  void take(reply::End end) {
-    const char* stop = call_count_ > 0 ? "tool_calls" : "stop";
-    Json last = take_choice(end == reply::End::kLength ? "length" : stop);
-    Json summary = envelope();
-    summary["usage"] = usage_object(usage_);
-    summary["timings"] = timings_object(usage_);
-    if (!is_streaming_) {
-      summary["choices"].push_back(std::move(last));
-      return client_->respond(whole_response(summary));
+    for (Choice& choice : choices_) {
+      Json first = take_choice(choice);
+      first["delta"] = {{"role", "assistant"}, {"content", ""}};
+      send_data(client(), chunk_of(std::move(first)));
     }
-    Json chunk = chunk_of(std::move(last));
-    if (!delivery_.stream_usage) chunk["timings"] = summary["timings"];
-    send(json::to_text(chunk));
-    if (delivery_.stream_usage) send(json::to_text(summary));
-    send("[DONE]");
-    client_->end();
   }
 
-  void take(const reply::Failure& failure) {
-    if (!is_streaming_) return client_->respond(refusal(failure.error));
-    // No [DONE] follows, so that even a client which skips this event sees no normal end.
-    send(json::to_text(error_object(failure.error)));
-    client_->end();
+  void end_stream() {
+    Json chunk = chunk_of(take_choice(current()));
+    if (!delivery_.stream_usage) chunk["timings"] = timings_object(usage_);
+    send_data(client(), chunk);
+    if (delivery_.stream_usage) send_data(client(), summary());
+    client().write("data: [DONE]\n\n");
+    client().end();
   }
 
-  http::Response whole_response(const Json& summary) {
+  void respond_whole() {
+    Json whole = summary();
+    for (Choice& choice : choices_) whole["choices"].push_back(take_choice(choice));
+    http::Response response = json_response(whole);
+    if (delivery_.logprobs) {
+      response.more_body = std::make_shared<const std::vector<std::string>>(
+          with_logprobs(std::exchange(response.body, {})));
+    }
+    client().respond(response);
+  }
+
+  std::vector<std::string> with_logprobs(const std::string& body) {
     constexpr std::string_view kKey = R"("logprobs":)";
     constexpr std::string_view kNull = "null";
-    http::Response response = json_response(summary);
-    if (!delivery_.logprobs) return response;
-    // No string can hold the key, since its quotes would be escaped.
-    const std::size_t at = response.body.rfind(kKey) + kKey.size();
-    std::vector<std::string> pieces = printed_logprobs_.take();
-    pieces.push_back(response.body.substr(at + kNull.size()));
-    response.body.resize(at);
-    response.more_body = std::make_shared<const std::vector<std::string>>(std::move(pieces));
-    return response;
+    std::vector<std::string> pieces;
+    std::size_t from = 0;
+    for (Choice& choice : choices_) {
+      // No string can hold the key, since its quotes would be escaped.
+      const std::size_t at = body.find(kKey, from) + kKey.size();
+      pieces.push_back(body.substr(from, at - from));
+      std::ranges::move(choice.printed_logprobs.take(), std::back_inserter(pieces));
+      from = at + kNull.size();
+    }
+    pieces.push_back(body.substr(from));
+    return pieces;
   }
 
   Json envelope() const {
@@ -167,42 +200,58 @@ class ChoicePrinter : public Printer {
     return envelope;
   }
 
-  Json take_choice(const Json& finish_reason) {
-    Json choice = {{"index", 0}};
-    if (is_chat()) {
-      choice[delivery_.stream ? "delta" : "message"] = take_message();
-    } else {
-      choice["text"] = std::exchange(content_, {});
-    }
-    choice["logprobs"] = take_logprobs();
-    choice["finish_reason"] = finish_reason;
-    return choice;
+  Json summary() const {
+    Json summary = envelope();
+    summary["usage"] = usage_object(usage_);
+    summary["timings"] = timings_object(usage_);
+    return summary;
   }
 
-  Json take_message() {
+  Json take_choice(Choice& choice) const {
+    Json object = {{"index", choice.index}};
+    if (is_chat()) {
+      object[delivery_.stream ? "delta" : "message"] = take_message(choice);
+    } else {
+      object["text"] = std::exchange(choice.content, {});
+    }
+    object["logprobs"] = take_logprobs(choice);
+    object["finish_reason"] = choice.finish_reason != nullptr ? Json(choice.finish_reason) : Json();
+    return object;
+  }
+
+  Json take_message(Choice& choice) const {
     Json message = Json::object();
     if (!delivery_.stream) {
-      message = {{"role", "assistant"}, {"content", calls_.empty() ? Json("") : Json()}};
+      message = {{"role", "assistant"}, {"content", choice.calls.empty() ? Json("") : Json()}};
     }
-    if (!content_.empty()) message["content"] = std::exchange(content_, {});
-    if (!reasoning_.empty()) message["reasoning_content"] = std::exchange(reasoning_, {});
-    for (const Call& call : std::exchange(calls_, {})) {
-      Json entry = Json::object();
-      if (call.name) {
-        entry = {{"id", random_id("call_")}, {"type", "function"}};
-        entry["function"]["name"] = *call.name;
-      }
-      entry["function"]["arguments"] = call.arguments;
-      if (delivery_.stream) entry["index"] = call.index;
-      message["tool_calls"].push_back(std::move(entry));
+    if (!choice.content.empty()) message["content"] = std::exchange(choice.content, {});
+    if (!choice.reasoning.empty()) {
+      message["reasoning_content"] = std::exchange(choice.reasoning, {});
+    }
+    for (const Call& call : std::exchange(choice.calls, {})) {
+      message["tool_calls"].push_back(call_object(call));
+      if (delivery_.stream) message["tool_calls"].back()["index"] = call.index;
     }
     return message;
   }
 
-  Json take_logprobs() {
-    if (!delivery_.logprobs || !delivery_.stream || (is_chat() && logprobs_.empty()))
+  Json call_object(const Call& call) const {
+    if (!call.name) return {{"function", {{"arguments", call.arguments}}}};
+    if (delivery_.custom_tools.contains(*call.name)) {
+      return {{"id", random_id("call_")},
+              {"type", "custom"},
+              {"custom", {{"name", *call.name}, {"input", custom_input(call.arguments)}}}};
+    }
+    return {{"id", random_id("call_")},
+            {"type", "function"},
+            {"function", {{"name", *call.name}, {"arguments", call.arguments}}}};
+  }
+
+  Json take_logprobs(Choice& choice) const {
+    if (!delivery_.logprobs || !delivery_.stream || (is_chat() && choice.logprobs.empty())) {
       return nullptr;
-    return logprobs_object(delivery_.route, std::exchange(logprobs_, {}));
+    }
+    return logprobs_object(delivery_.route, std::exchange(choice.logprobs, {}));
   }
 
   Json chunk_of(Json choice) const {
@@ -211,25 +260,15 @@ class ChoicePrinter : public Printer {
     return chunk;
   }
 
-  void send_chunk(Json choice) { send(json::to_text(chunk_of(std::move(choice)))); }
-
-  void send(const std::string& data) { client_->write("data: " + data + "\n\n"); }
-
   Delivery delivery_;
   std::string id_;
   std::time_t created_ = std::time(nullptr);
   std::string model_;
-  http::Responder* client_ = nullptr;  // During print().
   bool is_streaming_ = false;
-  std::uint32_t call_count_ = 0;
-  reply::Usage usage_;
-
-  // Not sent yet.
-  std::string reasoning_;
-  std::string content_;
-  std::vector<Call> calls_;
-  std::vector<reply::Logprobs> logprobs_;  // Of a stream.
-  PrintedLogprobs printed_logprobs_;       // Of a whole reply.
+  std::vector<Choice> choices_;
+  std::size_t current_ = 0;
+  std::size_t ended_ = 0;
+  reply::Usage usage_;  // Of the choices that have ended.
 };
 
 }  // namespace
@@ -239,10 +278,7 @@ std::unique_ptr<Printer> make_printer(const Delivery& delivery) {
 }
 
 http::Response refusal(const Error& error) {
-  http::Response response = json_response(error_object(error), error.status);
-  if (error.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
-  if (error.status == 429 || error.status == 503) response.headers["Retry-After"] = "5";
-  return response;
+  return error_response(error, error_object(error));
 }
 
 }  // namespace diemux::api::openai

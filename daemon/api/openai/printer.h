@@ -2,13 +2,20 @@
 
 // Replies and errors in the form that OpenAI's clients read.
 
+#include <cstdint>
 #include <memory>
+#include <set>
+#include <string>
 
 #include "daemon/api/dialect.h"
 
 namespace diemux::api::openai {
 
-enum class Route { kChat, kText };
+enum class Route {
+  kChat,
+  kText,
+  kMiddle,  // Mistral's way to fill a gap: a request like kText's, and a reply like kChat's.
+};
 
 // How the client wants its reply.
 struct Delivery {
@@ -16,6 +23,10 @@ struct Delivery {
   bool stream = false;
   bool stream_usage = false;
   bool logprobs = false;
+  bool progress = false;
+  std::uint32_t inputs = 1;
+  std::uint32_t copies = 1;
+  std::set<std::string> custom_tools;
 };
 
 std::unique_ptr<Printer> make_printer(const Delivery& delivery);
