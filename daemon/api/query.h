@@ -65,6 +65,7 @@ struct Query {
   std::vector<Input> inputs;
   std::uint32_t copies = 1;  // The replies to each input. Each reply is called a choice.
   Options options;
+  bool wants_progress = false;  // Twice a second, until the first token.
 };
 
 }  // namespace diemux::api

@@ -13,7 +13,8 @@ std::uint64_t without_model = 0;
 
 void note_refusal(const service::Fleet& fleet, service::ServedModel* model, std::string_view route,
                   const Error& error) {
-  const std::shared_ptr<service::ServedModel> only = fleet.choose("");
+  const std::optional<service::Lobby::Entry> entry = fleet.lobby().choose("");
+  const auto only = entry ? fleet.find(entry->card.name) : nullptr;
   if (model == nullptr) model = only.get();
   ++(model != nullptr ? model->usage.refused : without_model);
   // Both may quote the client.

@@ -18,7 +18,12 @@ using service::ModelState;
 using service::ModelStatus;
 using service::ServedModel;
 
-Json model_report(const ServedModel& model, const ModelStatus& status) {
+Json estimate_report(const service::Estimate& estimate) {
+  return {{"share_done", estimate.share_done},
+          {"seconds_left", estimate.seconds_left ? Json(*estimate.seconds_left) : Json()}};
+}
+
+Json model_report(ServedModel& model, const ModelStatus& status) {
   const launch::ModelOptions& options = model.settings().options;
   Json report = {{"name", model.settings().name},
                  {"source", options.model},
@@ -43,6 +48,10 @@ Json model_report(const ServedModel& model, const ModelStatus& status) {
     report["progress"] = {{"activity", status.progress.activity},
                           {"done_bytes", status.progress.done_bytes},
                           {"total_bytes", status.progress.total_bytes}};
+    report["progress"].update(estimate_report(status.load_estimate));
+  }
+  if (const auto reading = model.reading().of_oldest(protocol::Clock::now())) {
+    report["reading"] = estimate_report(*reading);
   }
   return report;
 }
@@ -114,8 +123,15 @@ config::Model read_load_request(const Fields& body, const service::Fleet& fleet)
     body.reject("model", kSourceRule);
   }
   config::Model model{.name = config::default_model_name(source), .options = {.model = source}};
-  if (const config::Model* configured = fleet.configured(source)) model = *configured;
-  model.name = body.text("name").value_or(model.name);
+  if (const config::Model* configured = fleet.configured(source)) {
+    model = *configured;
+  } else if (const auto cold = fleet.lobby().find(source); cold && cold->is_out) {
+    model = *cold->settings;
+  }
+  if (const auto name = body.text("name"); name && name != model.name) {
+    model.name = *name;
+    model.aliases.clear();
+  }
   if (const std::string problem = config::model_name_problem(model.name); !problem.empty()) {
     body.reject("name", problem);
   }
@@ -162,6 +178,16 @@ http::Response get_status(const http::Request& /*request*/, service::Fleet& flee
       in_use[status.plan.placements[stage].die.id] = die_report(fleet.rig(), *model, status, stage);
     }
   }
+  Json cold_models = Json::array();
+  for (const service::Lobby::Entry& entry : fleet.lobby().entries()) {
+    for (Json& model : models) {
+      if (model["name"] == entry.card.name) model["waiting_for_dies"] = entry.waiting;
+    }
+    if (!entry.is_out) continue;
+    cold_models.push_back({{"name", entry.card.name},
+                           {"source", entry.settings->options.model},
+                           {"waiting_for_dies", entry.waiting}});
+  }
   Json dies = Json::array();
   Json spare_dies = Json::array();
   Json unusable_dies = Json::array();
@@ -185,6 +211,7 @@ http::Response get_status(const http::Request& /*request*/, service::Fleet& flee
                         {"standby", rig.standby},
                         {"slot", slot_report(fleet.rig().slot_counters())},
                         {"models", models},
+                        {"cold_models", cold_models},
                         {"dies", dies},
                         {"spare_dies", spare_dies},
                         {"unusable_dies", unusable_dies}});
@@ -215,10 +242,9 @@ http::Response post_die(const http::Request& request, service::Fleet& fleet) {
 
 http::Response post_unload(const http::Request& request, service::Fleet& fleet) {
   const std::string name = parse_body(request.body).text("model").value_or("");
-  const auto model = fleet.find(name);
-  if (!model) throw UnknownModel("there is no model " + excerpt(name));
-  model->unload("the model was unloaded");
-  return json_response({{"name", model->settings().name}}, 202);
+  const std::optional<std::string> own_name = fleet.unload(name);
+  if (!own_name) throw UnknownModel("there is no model " + excerpt(name));
+  return json_response({{"name", *own_name}}, 202);
 }
 
 }  // namespace diemux::api

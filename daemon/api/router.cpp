@@ -128,12 +128,9 @@ void Router::handle(http::Request request, std::shared_ptr<http::Responder> resp
     }
   }
   if (endpoint.method == "GET") request.body = "{}";
-  auto generation = Generation::create(dialect, access_.client_of(request), std::move(responder));
-  const std::size_t body_bytes = request.body.size();
-  preparers_.add(body_bytes, [this, generation = std::move(generation),
-                              request = std::move(request)](const Preparers::Try& attempt) mutable {
-    return Generation::start(generation, request, attempt, fleet_, server_);
-  });
+  const std::uint64_t client = access_.client_of(request);
+  Generation::begin({fleet_, server_, preparers_}, dialect, client, std::move(request),
+                    std::move(responder));
 }
 
 http::Response Router::refusal(unsigned status, const std::string& message) {

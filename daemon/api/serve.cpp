@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 
 #include <csignal>
+#include <utility>
 
 #include "daemon/api/router.h"
 #include "daemon/http/wire.h"
@@ -16,6 +17,7 @@ namespace {
 // Together, well within the time that the owner allows.
 constexpr std::chrono::seconds kDrainTime{5};
 constexpr std::chrono::seconds kTimeToSendErrors{2};
+constexpr std::chrono::milliseconds kLobbyInterval{50};
 constexpr int kMallocArenas = 3;
 
 // Must come before any thread is started.
@@ -51,8 +53,15 @@ void serve(launch::Session& session, const config::Config& config) {
     server.listen(std::move(listener), router);
   }
 
+  bool will_ring = false;
   server.watch(fleet.doorbell(), [&] {
     fleet.poll();
+    if (fleet.lobby().has_waiters() && !std::exchange(will_ring, true)) {
+      server.after(kLobbyInterval, [&] {
+        will_ring = false;
+        fleet.rig().doorbell().ring();
+      });
+    }
     const std::string failure = fleet.start_failure();
     if (!failure.empty()) throw std::runtime_error(failure);
   });

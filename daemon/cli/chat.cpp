@@ -1,3 +1,6 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <cmath>
 #include <iostream>
 #include <iterator>
@@ -16,6 +19,12 @@ struct Arguments {
   double temperature = NAN;
 };
 
+// Not a terminal, and not what a service or a remote shell leaves open.
+bool is_stdin_given() {
+  struct stat status {};
+  return fstat(STDIN_FILENO, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISREG(status.st_mode));
+}
+
 int run(Arguments& arguments) {
   const client::Client client(arguments.socket);
   if (!std::isnan(arguments.temperature)) arguments.options.temperature = arguments.temperature;
@@ -23,7 +32,12 @@ int run(Arguments& arguments) {
     client::converse(client, arguments.options);
     return kExitSuccess;
   }
-  if (arguments.prompt == "-") arguments.prompt.assign(std::istreambuf_iterator(std::cin), {});
+  if (arguments.prompt == "-") {
+    arguments.prompt.assign(std::istreambuf_iterator(std::cin), {});
+  } else if (is_stdin_given()) {
+    const std::string text(std::istreambuf_iterator(std::cin), {});
+    if (!text.empty()) arguments.prompt += "\n\n" + text;
+  }
   return client::ask(client, arguments.options, arguments.prompt) ? kExitSuccess : kExitFailure;
 }
 
@@ -34,7 +48,8 @@ Command describe() {
       "chat",
       "Ask a running daemon one question, or hold a conversation",
       {
-          {"prompt", &arguments->prompt, "The question, or - to read it from stdin"},
+          {"prompt", &arguments->prompt,
+           "The question, which any piped text follows; or - for that text alone"},
           socket_option(arguments->socket),
           {"--model", &options.model, "Which model, if the daemon has several"},
           {"--system", &options.system, "A system message"},

@@ -21,7 +21,8 @@ struct Arguments {
 Command describe_load() {
   const auto arguments = std::make_shared<Arguments>();
   std::vector<Option> options = {
-      {"source", &arguments->model.model, "A file in a model folder, or a configured model"},
+      {"source", &arguments->model.model,
+       "A configured model, or one in a model folder or the cache"},
       socket_option(arguments->socket),
       {"--name", &arguments->name, "What requests call it (default: after its file)"},
   };

@@ -1,6 +1,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <array>
 #include <cstdio>
+#include <numeric>
 #include <type_traits>
 
 #include "daemon/cli/command.h"
@@ -9,6 +11,61 @@
 
 namespace diemux::cli {
 namespace {
+
+struct Group {
+  const char* heading;  // The manual page and the completion look for its first word.
+  std::vector<std::string> commands;
+};
+
+// The last also has any command that none names.
+const std::array<Group, 4> kGroups = {{
+    {"Subcommands to serve and chat", {"serve", "chat", "status", "top", "load", "unload"}},
+    {"Subcommands for models", {"pull", "list", "rm", "plan", "tokenize", "synth"}},
+    {"Subcommands for the rig", {"doctor", "rig", "swap-test", "selftest", "die"}},
+    {"Subcommands to measure", {"bench", "forecast", "logits"}},
+}};
+
+constexpr const char* kExamples = R"(Examples:
+  $ diemux serve hf:HuggingFaceTB/SmolLM2-135M-Instruct --listen 8080
+  $ diemux chat "Why is the sky blue?"
+  $ git diff | diemux chat "Describe this change"
+  $ diemux plan --model big.gguf --dies 4
+  $ sudo diemux doctor
+
+`diemux COMMAND --help` lists a command's options.)";
+
+// Its group, and its place in that.
+std::pair<std::size_t, std::size_t> place_of(const Command& command) {
+  for (std::size_t group = 0; group < kGroups.size(); ++group) {
+    const std::vector<std::string>& names = kGroups[group].commands;
+    const auto found = std::ranges::find(names, command.name);
+    if (found != names.end()) return {group, found - names.begin()};
+  }
+  return {kGroups.size() - 1, SIZE_MAX};
+}
+
+// The letters that must be added, dropped or changed.
+std::size_t distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t changed = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({changed, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+void require_known(const std::string& word, const std::vector<Command>& commands) {
+  const auto distance_to = [&word](const Command& command) { return distance(word, command.name); };
+  const Command& nearest = *std::ranges::min_element(commands, {}, distance_to);
+  if (word.starts_with('-') || nearest.name == word) return;
+  throw UsageError("there is no command '" + word + "'. " +
+                   (distance_to(nearest) <= 2 ? "Did you mean `diemux " + nearest.name + "`?"
+                                              : "`diemux --help` lists them"));
+}
 
 void add_option(CLI::App& app, const Option& option) {
   const auto add = [&]<typename T>(T* target) {
@@ -26,7 +83,7 @@ void add_option(CLI::App& app, const Option& option) {
   if (!option.choices.empty()) added->check(CLI::IsMember(option.choices));
 }
 
-void add_command(CLI::App& parent, const Command& command, const Command*& chosen) {
+CLI::App& add_command(CLI::App& parent, const Command& command, const Command*& chosen) {
   CLI::App& app = *parent.add_subcommand(command.name, command.summary);
   for (const Option& option : command.options) add_option(app, option);
   for (const Command& subcommand : command.subcommands) add_command(app, subcommand, chosen);
@@ -35,19 +92,28 @@ void add_command(CLI::App& parent, const Command& command, const Command*& chose
   } else {
     app.require_subcommand(1);
   }
+  return app;
 }
 
 int run(int argc, char** argv) {
   std::vector<Command> commands;
   for (const Registration::Describe describe : Registration::all()) commands.push_back(describe());
-  std::sort(commands.begin(), commands.end(),
-            [](const Command& a, const Command& b) { return a.name < b.name; });
+  std::ranges::sort(commands, {}, place_of);
+  if (argc > 1) require_known(argv[1], commands);
 
   CLI::App app("Runs language models on Tesla K80 dies that share one MMIO slot.", "diemux");
   app.set_version_flag("--version", "diemux " DIEMUX_VERSION);
   app.require_subcommand(1);
   const Command* chosen = nullptr;
-  for (const Command& command : commands) add_command(app, command, chosen);
+  for (const Command& command : commands) {
+    add_command(app, command, chosen).group(kGroups[place_of(command).first].heading);
+  }
+  // Only now, or each command would inherit it.
+  app.footer(kExamples);
+  if (argc == 1) {
+    std::fputs(app.help().c_str(), stderr);
+    return kExitUsage;
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

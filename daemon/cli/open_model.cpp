@@ -1,5 +1,8 @@
 #include "daemon/cli/open_model.h"
 
+#include <algorithm>
+#include <filesystem>
+
 #include "daemon/cli/command.h"
 #include "daemon/launch/speculation_options.h"
 #include "daemon/owner/account.h"
@@ -17,6 +20,12 @@ hub::ModelName parse_name(const std::string& model) {
   }
 }
 
+gguf::Folder cache_for(const std::optional<owner::Account>& account) {
+  std::optional<hub::CacheOwner> cache_owner;
+  if (account) cache_owner = {account->uid, account->gid};
+  return hub::open_cache(hub::default_cache_path(), cache_owner);
+}
+
 // Making one may need root, and reads nothing. The rest is for after privileges are dropped.
 class Source {
  public:
@@ -29,9 +38,7 @@ class Source {
       return;
     }
     name_ = parse_name(model_);
-    std::optional<hub::CacheOwner> cache_owner;
-    if (account) cache_owner = {account->uid, account->gid};
-    cache_ = hub::open_cache(hub::default_cache_path(), cache_owner);
+    cache_ = cache_for(account);
   }
 
   gguf::File open(bool update = false) {
@@ -74,6 +81,22 @@ ModelFiles open_model_files(const launch::ModelOptions& options) {
   files.head = model.open_head();
   if (draft) files.draft = std::make_shared<const gguf::File>(draft->open());
   return files;
+}
+
+std::string with_hub_prefix(const std::string& model) {
+  const std::string first = model.substr(0, model.find('/'));
+  std::error_code unreadable;
+  const bool is_repository = hub::is_path(model) && std::ranges::count(model, '/') == 1 &&
+                             hub::is_plain(first) && !model.ends_with(".gguf") &&
+                             !std::filesystem::exists(first, unreadable);
+  return is_repository ? "hf:" + model : model;
+}
+
+gguf::Folder open_cache() {
+  const std::optional<owner::Account> account = owner::service_account();
+  gguf::Folder cache = cache_for(account);
+  owner::drop_privileges(account);
+  return cache;
 }
 
 }  // namespace diemux::cli

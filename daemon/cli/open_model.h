@@ -9,6 +9,7 @@
 
 #include "daemon/launch/options.h"
 #include "model/gguf/file.h"
+#include "model/gguf/folder.h"
 
 namespace diemux::cli {
 
@@ -23,5 +24,11 @@ struct ModelFiles {
 
 // Throws launch::OptionError, before it opens anything, if check_speculation() does.
 ModelFiles open_model_files(const launch::ModelOptions& options);
+
+// OWNER/REPO stands for hf:OWNER/REPO, unless there is such a folder or file.
+std::string with_hub_prefix(const std::string& model);
+
+// Of the cache. Afterwards this process is not root.
+gguf::Folder open_cache();
 
 }  // namespace diemux::cli

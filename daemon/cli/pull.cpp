@@ -1,15 +1,12 @@
 #include <fmt/core.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
-#include <csignal>
 #include <filesystem>
 #include <iostream>
 #include <memory>
 
 #include "daemon/cli/command.h"
 #include "daemon/cli/open_model.h"
-#include "daemon/owner/account.h"
+#include "daemon/cli/unprivileged.h"
 #include "model/convert/convert.h"
 #include "model/hub/name.h"
 #include "model/hub/progress.h"
@@ -24,29 +21,6 @@ struct Arguments {
   std::string out;
   bool update = false;
 };
-
-// Runs `work` in a child that is not root, and says whether it succeeded.
-bool run_unprivileged(const std::function<void()>& work) {
-  const pid_t child = ::fork();
-  if (child < 0) posix::throw_errno("cannot start a process");
-  if (child == 0) {
-    try {
-      owner::drop_privileges(owner::service_account());
-      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-      work();
-      ::_exit(kExitSuccess);
-    } catch (const std::exception& error) {
-      std::cerr << "diemux: " << error.what() << '\n';
-      ::_exit(kExitFailure);
-    }
-  }
-  int status = 0;
-  if (::waitpid(child, &status, 0) != child) posix::throw_errno("cannot wait for the conversion");
-  if (WIFSIGNALED(status))
-    throw std::runtime_error(
-        fmt::format("the conversion was ended by signal {}", WTERMSIG(status)));
-  return WEXITSTATUS(status) == kExitSuccess;
-}
 
 // This process opens the files and names the result; only its child reads them.
 int convert_folder(const std::string& path, const Arguments& arguments) {
@@ -85,7 +59,7 @@ int run(const Arguments& arguments) {
                     "use hf:OWNER/REPO:QUANT",
                     model));
   }
-  std::cout << open_model(model, arguments.update).path() << '\n';
+  std::cout << open_model(with_hub_prefix(model), arguments.update).path() << '\n';
   return kExitSuccess;
 }
 

@@ -7,9 +7,14 @@
 #include <filesystem>
 #include <iostream>
 #include <memory>
+#include <set>
+#include <sstream>
 
+#include "daemon/api/defaults.h"
 #include "daemon/cli/command.h"
 #include "daemon/cli/model_options.h"
+#include "daemon/cli/serve_warnings.h"
+#include "daemon/launch/choose_rig.h"
 #include "daemon/launch/launch.h"
 #include "daemon/launch/speculation_options.h"
 #include "daemon/launch/split_options.h"
@@ -99,13 +104,29 @@ std::optional<config::Model> model_of(const Arguments& arguments) {
   return model;
 }
 
+// What is wrong on any machine.
+void check_model(const config::Model& model) {
+  api::check_defaults(model);
+  std::set<std::string> ids;
+  for (const std::string& list : model.options.die_ids) {
+    std::istringstream names(list);
+    for (std::string id; std::getline(names, id, ',');) {
+      if (ids.insert(launch::canonical_address(id)).second) continue;
+      throw UsageError(fmt::format("{}: die {} is named twice", model.name, id));
+    }
+  }
+  if (!ids.empty() && model.options.dies > ids.size()) {
+    throw UsageError(model.name + ": --dies asks for more dies than --die-ids names");
+  }
+}
+
 config::Config settings_of(const Arguments& arguments) {
   const config::Config& flags = arguments.flags;
   config::Config config;
   if (!arguments.config_file.empty()) config = config::read_config(arguments.config_file);
   prefer(flags.socket, config.socket);
   prefer(flags.socket_group, config.socket_group);
-  prefer(flags.listen, config.listen);
+  prefer(config::listen_address(flags.listen), config.listen);
   if (config.socket.empty()) config.socket = config::default_socket();
   config.rig = merge(flags.rig, config.rig);
   if (config.rig.recovery_timeout_s > launch::kMaxRecoveryTimeoutS) {
@@ -127,8 +148,10 @@ config::Config settings_of(const Arguments& arguments) {
     config.api_keys = config::parse_api_keys(key, "DIEMUX_API_KEY");
   }
   if (const auto model = model_of(arguments)) config.models = {*model};
+  for (const config::Model& model : config.models) check_model(model);
+  config.load_unlisted = config.load_unlisted || flags.load_unlisted;
 
-  if (config.models.empty() && config.model_folders.empty()) {
+  if (config.models.empty() && config.model_folders.empty() && !config.load_unlisted) {
     throw UsageError(
         "there is nothing to serve: give --model, --model-folder, or a --config with a [[model]]");
   }
@@ -158,12 +181,16 @@ void print(const config::Config& config) {
   }
   for (const std::string& origin : config.allowed_origins) std::cout << "origin " << origin << '\n';
   for (const std::string& folder : config.model_folders) std::cout << "folder " << folder << '\n';
+  if (config.load_unlisted) std::cout << "load_unlisted true\n";
   for (const config::Model& model : config.models) {
     const launch::ModelOptions& options = model.options;
     const auto or_auto = [](auto count) { return count ? std::to_string(*count) : "auto"; };
     std::cout << fmt::format("model {}: {}, dies {}, die_ids [{}], ctx {}, kv {}\n", model.name,
                              options.model, or_auto(options.dies), fmt::join(options.die_ids, ","),
                              or_auto(options.context), options.kv);
+    if (!model.aliases.empty())
+      std::cout << fmt::format("  aliases [{}]\n", fmt::join(model.aliases, ","));
+    if (!model.preload) std::cout << "  preload false\n";
     if (chooses_split(options)) {
       std::cout << fmt::format("  split {}, ranks {}\n", options.split, or_auto(options.ranks));
     }
@@ -178,6 +205,8 @@ int run(const Arguments& arguments) {
   const config::Config config = settings_of(arguments);
   if (arguments.check) {
     print(config);
+    std::cout << std::flush;
+    warn_of_what_serve_refuses(config);
     return kExitSuccess;
   }
   const launch::Grants grants{.models = config.sources(),
@@ -185,7 +214,8 @@ int run(const Arguments& arguments) {
                               .socket_path = config.socket,
                               .socket_group = config.socket_group,
                               .listen = config.listen,
-                              .restart = true};
+                              .restart = true,
+                              .cache = true};
   return launch::run_server(config.rig, grants, [&config](launch::Session& session) {
     api::serve(session, config);
     return kExitSuccess;
@@ -197,14 +227,17 @@ Command describe() {
   config::Config& flags = arguments->flags;
   config::Model& model = arguments->model;
   std::vector<Option> options = {
+      {"MODEL", &model.options.model, "The same as --model"},
       {"--config", &arguments->config_file, "A TOML file of settings, which flags override"},
       {"--check", &arguments->check, "Check and print the settings, and start nothing"},
       {"--socket", &flags.socket, "Where to listen (default: " + config::default_socket() + ")"},
       {"--socket-group", &flags.socket_group, "The group that may use the socket"},
-      {"--listen", &flags.listen, "Listen on TCP too, at HOST:PORT"},
+      {"--listen", &flags.listen, "Listen on TCP too, at HOST:PORT, or at a PORT of 127.0.0.1"},
       {"--api-key-file", &arguments->api_key_file, "The keys for TCP, one to a line"},
       {"--allow-origin", &flags.allowed_origins, "A web page's origin that needs no key"},
       {"--model-folder", &flags.model_folders, "A folder that `diemux load` may load from"},
+      {"--load-unlisted", &flags.load_unlisted,
+       "Let requests load any model in those folders or in the cache"},
       {"--name", &model.name, "What requests call the model (default: after its file)"},
       {"--parallel", &model.parallel, "Requests that run at once (default: 8, or 2 a die)"},
       {"--queue", &model.queue, "Requests that may wait (default 64)"},

@@ -34,7 +34,7 @@ Command describe_top() {
       {
           socket_option(arguments->socket),
           {"--interval", &arguments->interval_s, "Seconds between frames (default 1)"},
-          {"--frames", &arguments->frames, "Stop after this many (default: at Ctrl-C)"},
+          {"--frames", &arguments->frames, "Stop after this many (default: at q or Ctrl-C)"},
       },
       [arguments] {
         if (!(arguments->interval_s >= 0.05 && arguments->interval_s <= 3600)) {

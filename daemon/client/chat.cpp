@@ -16,8 +16,10 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kRetryDelay{250};
 constexpr std::string_view kFence = R"(""")";
 constexpr const char* kHelp =
-    "Ctrl-C stops an answer, and Ctrl-D or /exit leaves. /clear starts afresh. Put \"\"\" on a\n"
-    "line before and after a message of several lines.\n";
+    "Ctrl-C stops an answer, and Ctrl-D or /exit leaves. /clear starts afresh, and\n"
+    "/model NAME changes the model. To type several lines, put \"\"\" on a line before and "
+    "after.\n";
+constexpr std::string_view kModelCommand = "/model";
 
 // All but the answer goes to stderr.
 void aside(std::string_view text) {
@@ -29,6 +31,7 @@ void aside(std::string_view text) {
 class Transcript {
  public:
   void add(const Json& event) {
+    if (event.contains("progress")) return show_progress(event["progress"]);
     if (event.at("choices").empty()) {
       usage_ = event.at("usage");
       return;
@@ -39,6 +42,7 @@ class Transcript {
     const std::string text = choice.at("delta").value("content", "");
     if (reasoning.empty() && text.empty()) return;
     if (!first_text_) first_text_ = Clock::now();
+    erase_progress();
     if (!reasoning.empty()) aside(reasoning);
     has_reasoned_ = has_reasoned_ || !reasoning.empty();
     if (has_reasoned_ && content_.empty() && !text.empty()) aside("\n\n");
@@ -46,7 +50,8 @@ class Transcript {
     content_ += text;
   }
 
-  void end_line() const {
+  void end_line() {
+    erase_progress();
     if (first_text_) std::cout << std::endl;
   }
 
@@ -68,6 +73,27 @@ class Transcript {
   const std::string& content() const { return content_; }
 
  private:
+  void show_progress(const Json& progress) {
+    if (isatty(STDERR_FILENO) == 0 || Clock::now() - start_ < kRetryDelay) return;
+    const Json& stage = progress.at("stage");
+    std::string line = stage == "loading"  ? "waiting for the model"
+                       : stage == "queued" ? "in the queue"
+                                           : "reading the prompt";
+    if (const Json& share = progress.at("share_done"); !share.is_null()) {
+      const Json& left = progress.at("seconds_left");
+      line += ": " + describe_estimate(
+                         share, left.is_null() ? std::nullopt : std::optional(left.get<double>()));
+    }
+    erase_progress();
+    aside("[" + line + "]");
+    shows_progress_ = true;
+  }
+
+  void erase_progress() {
+    if (std::exchange(shows_progress_, false)) std::cerr << "\r\x1B[K";
+  }
+
+  bool shows_progress_ = false;
   Clock::time_point start_ = Clock::now();
   std::optional<Clock::time_point> first_text_;
   std::string content_;
@@ -80,6 +106,7 @@ Json request_for(const ChatOptions& options) {
   Json request = {{"model", options.model},
                   {"messages", Json::array()},
                   {"stream", true},
+                  {"return_progress", true},
                   {"stream_options", {{"include_usage", true}}}};
   if (!options.system.empty()) {
     request["messages"].push_back({{"role", "system"}, {"content", options.system}});
@@ -117,11 +144,33 @@ bool take_turn(const Client& client, Json& request, const std::string& prompt) {
 
 std::optional<std::string> read_message() {
   std::optional<std::string> line = read_line("> ");
-  if (line != kFence) return line;
+  if (line != kFence) {
+    for (std::optional<std::string> more; line && is_pasting() && (more = read_line(". "));) {
+      *line += "\n" + *more;
+    }
+    return line;
+  }
   std::string message;
   while ((line = read_line(". ")) && line != kFence) message += *line + "\n";
   if (!message.empty()) message.pop_back();
   return message;
+}
+
+std::string escaped(std::string_view text) {
+  std::string path;
+  for (const unsigned char byte : text) path += fmt::format("%{:02X}", byte);
+  return path;
+}
+
+// Without a name, it lists the models.
+void change_model(const Client& client, const std::string& name, Json& request) {
+  if (name.empty()) {
+    const Json models = client.get("/v1/models");
+    for (const Json& model : models.at("data")) aside(model.at("id").get<std::string>() + "\n");
+    return;
+  }
+  request["model"] = client.get("/v1/models/" + escaped(name)).at("id");
+  aside("[" + request["model"].get<std::string>() + " answers from now on]\n");
 }
 
 }  // namespace
@@ -143,12 +192,17 @@ void converse(const Client& client, const ChatOptions& options) {
   Json request = request_for(options);
   for (std::optional<std::string> message; (message = read_message()) && message != "/exit";) {
     if (message == "/clear") {
-      request = request_for(options);
+      request["messages"] = request_for(options)["messages"];
     } else if (message == "/help") {
       aside(kHelp);
     } else if (!message->empty()) {
       try {
-        take_turn(client, request, *message);
+        if (message->substr(0, message->find(' ')) == kModelCommand) {
+          const std::size_t name = message->find_first_not_of(' ', kModelCommand.size());
+          change_model(client, message->substr(std::min(name, message->size())), request);
+        } else {
+          take_turn(client, request, *message);
+        }
       } catch (const std::runtime_error& error) {
         if (!is_interactive) throw;
         std::cerr << "diemux: " << printable(error.what()) << '\n';

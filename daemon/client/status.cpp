@@ -16,6 +16,7 @@ namespace diemux::client {
 namespace {
 
 constexpr int kBarCells = 16;
+constexpr std::size_t kWideColumns = 110;
 constexpr double kMib = 1 << 20;
 
 // The status that came `seconds` before the present one.
@@ -71,14 +72,32 @@ std::string describe_drafts(const Json& model, const Earlier* earlier) {
   return fmt::format("; {}, {:.0f}% accepted", count, 100 * share);
 }
 
+std::string describe_estimate_in(const Json& report) {
+  const Json& left = report.at("seconds_left");
+  return describe_estimate(report.at("share_done"),
+                           left.is_null() ? std::nullopt : std::optional(left.get<double>()));
+}
+
+// One line for each kind of request that has no token yet.
+std::string describe_waits(const Json& model) {
+  std::string out;
+  if (model.contains("reading"))
+    out += "  reading a prompt: " + describe_estimate_in(model["reading"]) + "\n";
+  if (const int waiting = model.value("waiting_for_dies", 0); waiting > 0) {
+    out += fmt::format("  {} waiting for its turn on the dies\n", waiting);
+  }
+  return out;
+}
+
 std::string describe_model(const Json& model, const Earlier* earlier) {
   const std::string head = fmt::format("{}: {}", text(model, "name"), text(model, "state"));
   if (model.contains("error")) return fmt::format("{}: {}\n", head, text(model, "error"));
   if (model.contains("progress")) {
     const Json& progress = model["progress"];
-    return fmt::format("{} ({}, {:.0f} of {:.0f} MiB)\n", head, text(progress, "activity"),
-                       progress.value("done_bytes", 0.0) / kMib,
-                       progress.value("total_bytes", 0.0) / kMib);
+    return fmt::format(
+        "{} ({}, {:.0f} of {:.0f} MiB){}\n", head, text(progress, "activity"),
+        progress.value("done_bytes", 0.0) / kMib, progress.value("total_bytes", 0.0) / kMib,
+        progress.value("share_done", 0.0) > 0 ? ": " + describe_estimate_in(progress) : "");
   }
   const std::string work =
       earlier != nullptr
@@ -101,8 +120,13 @@ std::string busy_bar(double share) {
 }
 
 std::string describe_dies(const Json& status, const Earlier* earlier) {
-  const auto row = [](const auto&... cells) {
-    return fmt::format("{:>3} {:4} {:12} {:>7} {:10} {:6} {:>6} {:>4} {:>7} {:>{}} {}\n", cells...);
+  const bool is_narrow =
+      earlier != nullptr && terminal_width().value_or(kWideColumns) < kWideColumns;
+  const auto row = [is_narrow](const auto& die, const auto& slot, const auto& address,
+                               const auto& pid, const auto&... cells) {
+    return fmt::format("{:>3} {:4} ", die, slot) +
+           (is_narrow ? "" : fmt::format("{:12} {:>7} ", address, pid)) +
+           fmt::format("{:10} {:6} {:>6} {:>4} {:>7} {:>{}} {}\n", cells...);
   };
   const int busy_width = earlier != nullptr ? kBarCells + 5 : 9;
   std::string out = row("DIE", "SLOT", "ADDRESS", "PID", "STATE", "LAYERS", "MIB", "TEMP", "SWAPS",
@@ -138,9 +162,25 @@ std::string describe_dies(const Json& status, const Earlier* earlier) {
 
 std::string describe(const Json& status, const Earlier* earlier) {
   std::string out = describe_rig(status, earlier) + "\n";
-  for (const Json& model : status.at("models")) out += describe_model(model, earlier);
+  for (const Json& model : status.at("models"))
+    out += describe_model(model, earlier) + describe_waits(model);
   if (status.at("models").empty()) out += "No model is loaded.\n";
+  for (const Json& model : status.value("cold_models", Json::array())) {
+    out += text(model, "name") + ": loads on request\n" + describe_waits(model);
+  }
   return printable(out + "\n" + describe_dies(status, earlier));
+}
+
+// Cuts each line to the terminal's width.
+std::string fitted(std::string_view frame) {
+  const std::size_t width = terminal_width().value_or(SIZE_MAX);
+  std::string out;
+  std::size_t column = 0;
+  for (const char byte : frame) {
+    if ((byte & 0xC0) != 0x80) column = byte == '\n' ? 0 : column + 1;
+    if (column <= width) out += byte;
+  }
+  return out;
 }
 
 }  // namespace
@@ -155,15 +195,16 @@ void show_top(const Client& client, double interval_s, std::optional<std::uint32
   constexpr std::chrono::milliseconds kFirstInterval{200};
   const std::chrono::milliseconds interval(std::lround(1000 * interval_s));
   catch_interrupts();
+  const KeyWatch keys;
   Json status = client.get("/status");
   Clock::time_point taken = Clock::now();
   for (std::uint32_t frame = 0; frame != frames; ++frame) {
-    if (!sleep_for(frame == 0 && !frames ? kFirstInterval : interval)) return;
+    if (!keys.sleep_for(frame == 0 && !frames ? kFirstInterval : interval)) return;
     Earlier earlier{.status = std::exchange(status, client.get("/status"))};
     const Clock::time_point now = Clock::now();
     earlier.seconds = std::chrono::duration<double>(now - std::exchange(taken, now)).count();
     const char* clear = isatty(STDOUT_FILENO) != 0 ? "\x1B[H\x1B[J" : frame > 0 ? "\n" : "";
-    std::cout << clear + describe(status, &earlier) << std::flush;
+    std::cout << clear + fitted(describe(status, &earlier)) << std::flush;
   }
 }
 

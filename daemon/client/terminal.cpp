@@ -1,7 +1,9 @@
 #include "daemon/client/terminal.h"
 
 #include <editline/readline.h>
+#include <fmt/core.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -15,6 +17,14 @@ namespace diemux::client {
 namespace {
 
 std::atomic<bool> interrupted = false;
+
+// Far less than passes between two keys that a person types.
+constexpr std::chrono::milliseconds kPasteGap{20};
+
+bool has_input_within(std::chrono::milliseconds time) {
+  pollfd input{STDIN_FILENO, POLLIN, 0};
+  return poll(&input, 1, static_cast<int>(time.count())) == 1 && input.revents == POLLIN;
+}
 
 }  // namespace
 
@@ -31,6 +41,47 @@ bool take_interrupt() {
 bool sleep_for(std::chrono::milliseconds time) {
   if (!interrupted) poll(nullptr, 0, static_cast<int>(time.count()));
   return !take_interrupt();
+}
+
+KeyWatch::KeyWatch() {
+  termios mode{};
+  // A job in the background would be stopped for this.
+  const pid_t foreground = tcgetpgrp(STDIN_FILENO);
+  if ((foreground > 0 && foreground != getpgrp()) || tcgetattr(STDIN_FILENO, &mode) != 0) return;
+  saved_ = mode;
+  mode.c_lflag &= ~(ICANON | ECHO);
+  tcsetattr(STDIN_FILENO, TCSANOW, &mode);
+}
+
+KeyWatch::~KeyWatch() {
+  if (saved_) tcsetattr(STDIN_FILENO, TCSANOW, &*saved_);
+}
+
+bool KeyWatch::sleep_for(std::chrono::milliseconds time) const {
+  if (!saved_) return client::sleep_for(time);
+  char key = 0;
+  if (!interrupted && has_input_within(time) && read(STDIN_FILENO, &key, 1) != 1) return false;
+  return !take_interrupt() && key != 'q';
+}
+
+std::optional<std::size_t> terminal_width() {
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return std::nullopt;
+  return size.ws_col;
+}
+
+bool is_pasting() {
+  if (isatty(STDIN_FILENO) == 0) return false;
+  // Or a last line without its line break would not show.
+  const KeyWatch keys;
+  return has_input_within(kPasteGap);
+}
+
+std::string describe_estimate(double share_done, std::optional<double> seconds_left) {
+  const std::string share = fmt::format("{:.0f}%", 100 * share_done);
+  if (!seconds_left) return share;
+  return *seconds_left < 120 ? fmt::format("{}, {:.0f} s left", share, *seconds_left)
+                             : fmt::format("{}, {:.0f} min left", share, *seconds_left / 60);
 }
 
 std::optional<std::string> read_line(const char* prompt) {

@@ -37,9 +37,13 @@ kernels::Sampling SamplingDefaults::over(kernels::Sampling recommended) const {
   return recommended;
 }
 
+bool Model::answers_to(const std::string& word) const {
+  return word == name || word == options.model || std::ranges::count(aliases, word) > 0;
+}
+
 const Model* Config::find_model(const std::string& name) const {
   for (const Model& model : models) {
-    if (model.name == name || model.options.model == name) return &model;
+    if (model.answers_to(name)) return &model;
   }
   return nullptr;
 }
@@ -116,6 +120,11 @@ std::string origin_problem(const std::string& origin) {
     return R"(must be SCHEME://HOST[:PORT] in lower case, as "http://localhost:3000")";
   }
   return "";
+}
+
+std::string listen_address(const std::string& given) {
+  const bool is_port = !given.empty() && given.find_first_not_of("0123456789") == std::string::npos;
+  return is_port ? "127.0.0.1:" + given : given;
 }
 
 bool is_loopback(const std::string& listen) {

@@ -41,6 +41,12 @@ struct Model {
   std::uint32_t snapshots = split::kDefaultSnapshots;
   std::string chat_template;  // Jinja source to use instead of the model's own.
   SamplingDefaults sampling;
+  std::vector<std::string> aliases;
+  std::string defaults;  // Empty, or a JSON object of fields for requests that lack them.
+  bool preload = true;   // Otherwise the first request loads it.
+
+  // By its name, an alias or its source.
+  bool answers_to(const std::string& word) const;
 };
 
 struct Config {
@@ -50,10 +56,11 @@ struct Config {
   std::vector<std::string> api_keys;
   std::vector<std::string> allowed_origins;  // Of the web pages that need no key.
   std::vector<std::string> model_folders;
+  bool load_unlisted = false;  // A request may load any model in those folders or in the cache.
   launch::RigOptions rig;
   std::vector<Model> models;
 
-  // By name or source; null if there is none.
+  // By name, alias or source; null if there is none.
   const Model* find_model(const std::string& name) const;
   // Those of the models and of their drafts.
   std::vector<std::string> sources() const;
@@ -75,6 +82,8 @@ std::string model_name_problem(const std::string& name);
 // Empty, or why a browser would never send this as a page's origin.
 std::string origin_problem(const std::string& origin);
 
+// A port alone is one of the loopback address.
+std::string listen_address(const std::string& given);
 // Whether every address that HOST:PORT stands for is a loopback address.
 bool is_loopback(const std::string& listen);
 

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <sstream>
 
 #include "daemon/config/config.h"
 #include "daemon/launch/speculation_options.h"
 #include "daemon/launch/split_options.h"
+#include "model/hub/cache.h"
 #include "model/hub/name.h"
 #include "model/hub/ollama.h"
 
@@ -98,8 +100,19 @@ class Section {
     }
   }
 
-  std::string resolved(const std::string& path) const {
+  void as_json(std::string_view key, std::string& target) {
+    const toml::node* node = find(key);
+    if (node == nullptr) return;
+    if (!node->is_table()) reject(key, "must be a table, as { max_tokens = 500 }");
+    std::ostringstream text;
+    text << toml::json_formatter(*node->as_table());
+    target = text.str();
+  }
+
+  std::string resolved(std::string path) const {
     if (path.empty()) return path;
+    const std::string home = hub::environment("HOME");
+    if ((path == "~" || path.starts_with("~/")) && !home.empty()) path.replace(0, 1, home);
     return (std::filesystem::absolute(file_).parent_path() / path).lexically_normal();
   }
 
@@ -182,6 +195,9 @@ Model read_model(Section section, const std::vector<Model>& earlier) {
   section.number("top_p", model.sampling.top_p, 1);
   section.number("min_p", model.sampling.min_p, 1);
   section.count("top_k", model.sampling.top_k, 0, INT32_MAX);
+  section.list("aliases", model.aliases);
+  section.as_json("defaults", model.defaults);
+  section.flag("preload", model.preload);
   section.reject_other_keys("of [[model]]");
 
   if (options.model.empty()) section.reject("source", "is missing: a GGUF file, or hf:OWNER/REPO");
@@ -196,7 +212,13 @@ Model read_model(Section section, const std::vector<Model>& earlier) {
     section.reject(error.key, error.problem);
   }
   for (const Model& other : earlier) {
-    if (other.name == model.name) section.reject("name", "must differ from every other model's");
+    const auto is_taken = [&other](const std::string& name) {
+      return name == other.name || std::ranges::count(other.aliases, name) > 0;
+    };
+    if (is_taken(model.name)) section.reject("name", "must differ from every other model's");
+    if (std::ranges::any_of(model.aliases, is_taken)) {
+      section.reject("aliases", "must differ from every other model's names");
+    }
   }
   return model;
 }
@@ -230,6 +252,7 @@ Config read_config(const std::string& path) {
   config.socket = top.resolved(config.socket);
   top.text("socket_group", config.socket_group);
   top.text("listen", config.listen);
+  config.listen = listen_address(config.listen);
   if (!config.listen.empty() && !has_port(config.listen)) {
     top.reject("listen", "must be HOST:PORT, as \"127.0.0.1:8080\"");
   }
@@ -243,6 +266,7 @@ Config read_config(const std::string& path) {
   }
   top.list("model_folders", config.model_folders);
   for (std::string& folder : config.model_folders) folder = top.resolved(folder);
+  top.flag("load_unlisted", config.load_unlisted);
 
   if (const toml::node* rig = top.find("rig")) {
     if (!rig->is_table()) top.reject("rig", "must be a section, written [rig]");

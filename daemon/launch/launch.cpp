@@ -123,9 +123,15 @@ std::function<posix::Fd(const std::string&)> model_opener(const Grants& grants) 
 
 std::optional<gguf::Folder> open_cache_if_needed(const Grants& grants,
                                                  const std::optional<owner::Account>& account) {
-  if (std::none_of(grants.models.begin(), grants.models.end(), hub::is_hub_name)) return {};
-  if (!account) return hub::open_cache(hub::default_cache_path());
-  return hub::open_cache(hub::default_cache_path(), hub::CacheOwner{account->uid, account->gid});
+  const bool is_needed = std::ranges::any_of(grants.models, hub::is_hub_name);
+  if (!is_needed && !grants.cache) return {};
+  try {
+    if (!account) return hub::open_cache(hub::default_cache_path());
+    return hub::open_cache(hub::default_cache_path(), hub::CacheOwner{account->uid, account->gid});
+  } catch (const hub::Error&) {
+    if (is_needed) throw;
+    return {};
+  }
 }
 
 posix::Fd open_trace_file(const RigOptions& options) {

@@ -19,6 +19,7 @@ struct Grants {
   std::string socket_group;                // Default: the group of the user who started diemux.
   std::string listen;                      // A TCP listener, at HOST:PORT.
   bool restart = false;                    // A successor, with its workers, if a signal kills it.
+  bool cache = false;  // The cache, if it can be opened, though no model needs it.
 };
 
 // The model and any draft, for Grants::models.

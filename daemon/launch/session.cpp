@@ -10,16 +10,25 @@
 namespace diemux::launch {
 
 std::shared_ptr<const gguf::File> Session::open_file(const std::string& name,
-                                                     const hub::OnProgress& on_progress) const {
+                                                     const hub::OnProgress& on_progress,
+                                                     bool may_download) const {
   if (!hub::is_hub_name(name)) {
     const gguf::Opener through_owner = [this](const std::string& path) {
       return rig_.open_model_file(path);
     };
     return std::make_shared<const gguf::File>(find_file(name), through_owner);
   }
-  if (!cache_ || !is_granted(name)) {
-    throw std::runtime_error(
-        fmt::format("{} was not named when the daemon started; pull it into a model folder", name));
+  if (!cache_) throw std::runtime_error("the daemon could not open the cache's folder");
+  if (!may_download || !is_granted(name)) {
+    const hub::ModelName parsed = hub::parse_model_name(name);
+    try {
+      const std::string path = hub::pull(parsed, *cache_, {.is_offline = true});
+      return std::make_shared<const gguf::File>(hub::open_cached(*cache_, path));
+    } catch (const hub::Error&) {
+      throw std::runtime_error(
+          fmt::format("{0} is not in the daemon's cache folder, {1}; run `diemux pull {0}` first",
+                      name, cache_->path()));
+    }
   }
   hub::PullOptions options = hub::PullOptions::from_environment();
   options.on_progress = on_progress;
@@ -32,11 +41,12 @@ arch::Model Session::open_model(const std::string& name, const hub::OnProgress& 
   return arch::Model(open_file(name, on_progress));
 }
 
-arch::Model Session::open_model(const ModelOptions& options,
-                                const hub::OnProgress& on_progress) const {
-  const arch::Model model = open_model(options.model, on_progress);
-  return with_drafter(model, options, open_head(options.model),
-                      options.draft.empty() ? nullptr : open_file(options.draft, on_progress));
+arch::Model Session::open_model(const ModelOptions& options, const hub::OnProgress& on_progress,
+                                bool may_download) const {
+  const arch::Model model(open_file(options.model, on_progress, may_download));
+  return with_drafter(
+      model, options, open_head(options.model),
+      options.draft.empty() ? nullptr : open_file(options.draft, on_progress, may_download));
 }
 
 std::shared_ptr<const gguf::File> Session::open_head(const std::string& name) const {

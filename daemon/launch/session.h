@@ -32,17 +32,19 @@ class Session {
         model_folders_(std::move(model_folders)) {}
 
   rig::Rig& rig() const { return rig_; }
+  const std::optional<gguf::Folder>& cache() const { return cache_; }
 
   // One of the granted models, or a file in a granted folder, by its whole path or from that
-  // folder. A hub name is pulled first.
+  // folder. A hub name is pulled first if it was granted, and must be in the cache otherwise.
   std::shared_ptr<const gguf::File> open_file(
-      const std::string& name,
-      const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
+      const std::string& name, const hub::OnProgress& on_progress = hub::progress_on_stderr(),
+      bool may_download = true) const;
   arch::Model open_model(const std::string& name,
                          const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
   // With the drafter that the options call for.
   arch::Model open_model(const ModelOptions& options,
-                         const hub::OnProgress& on_progress = hub::progress_on_stderr()) const;
+                         const hub::OnProgress& on_progress = hub::progress_on_stderr(),
+                         bool may_download = true) const;
   // The separate MTP head that was pulled with a hub name, or null. Open the model first.
   std::shared_ptr<const gguf::File> open_head(const std::string& name) const;
 

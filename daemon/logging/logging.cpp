@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spdlog/cfg/env.h>
+#include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/mman.h>
@@ -73,6 +74,31 @@ void replace_stderr() {
   stderr = stream;  // glibc's manual allows this.
 }
 
+// A message may quote a client or a file, which must not forge a line or command a terminal.
+class EscapedMessage : public spdlog::custom_flag_formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
+              spdlog::memory_buf_t& line) override {
+    const std::string_view text(message.payload.data(), message.payload.size());
+    for (std::size_t i = 0; i < text.size(); ++i) {
+      const auto byte = static_cast<unsigned char>(text[i]);
+      // U+0080 to U+009F are controls too.
+      const bool begins_control =
+          byte == 0xC2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xA0;
+      if (byte < ' ' || byte == 0x7F || begins_control) {
+        fmt::format_to(std::back_inserter(line), "\\x{:02x}",
+                       begins_control ? static_cast<unsigned char>(text[++i]) : byte);
+      } else {
+        line.push_back(text[i]);
+      }
+    }
+  }
+
+  std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<EscapedMessage>();
+  }
+};
+
 }  // namespace
 
 void start(WhenFull when_full) {
@@ -81,7 +107,9 @@ void start(WhenFull when_full) {
   if (when_full == WhenFull::kDrop) replace_stderr();
   spdlog::set_default_logger(spdlog::stderr_color_mt(
       "diemux", has_colours ? spdlog::color_mode::always : spdlog::color_mode::never));
-  spdlog::set_pattern("%H:%M:%S.%e %^%l%$ %v");
+  auto formatter = std::make_unique<spdlog::pattern_formatter>();
+  formatter->add_flag<EscapedMessage>('*').set_pattern("%H:%M:%S.%e %^%l%$ %*");
+  spdlog::set_formatter(std::move(formatter));
   spdlog::cfg::load_env_levels();
 }
 

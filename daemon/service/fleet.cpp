@@ -5,24 +5,28 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "daemon/launch/launch.h"
+#include "daemon/service/finder.h"
 #include "model/hub/ollama.h"
 
 namespace diemux::service {
 namespace {
 
 constexpr std::chrono::seconds kTakeoverPatience{2};
+constexpr std::chrono::seconds kLookInterval{1};
 
 using rig::Roster;
 
 void refuse_unreachable(const std::string& source, const config::Config& config) {
   const std::vector<std::string> configured = config.sources();
   if (std::ranges::find(configured, source) != configured.end()) return;
+  if (hub::is_hub_name(source)) return;
   if (!hub::is_path(source)) {
     throw Refusal(
-        "a running daemon loads only files from its model_folders, and configured models");
+        "a running daemon loads only configured models, and files from its model_folders or cache");
   }
   if (config.model_folders.empty()) {
     throw Refusal("the daemon has no model folders: set model_folders, or --model-folder");
@@ -43,7 +47,13 @@ Fleet::Fleet(launch::Session& session, const config::Config& config)
   Notes notes = notebook_.read().value_or(first_notes());
   commons_->residency = Residency(notes.roster);
   std::map<std::string, std::optional<pipeline::KeptModel>> kept;
-  for (const config::Model& model : notes.models) kept[model.name];
+  for (const std::string& name : notes.barred) lobby_->bar(name);
+  for (const config::Model& model : config.models) lobby_->note_served(model.name);
+  for (const config::Model& model : notes.models) {
+    const bool is_resident = !notes.cold.contains(model.name);
+    lobby_->add(model, origin_of(model), is_resident);
+    if (is_resident) kept[model.name];
+  }
   for (pipeline::KeptModel& model : pipeline::take_kept_models(rig())) {
     if (kept.contains(model.name)) kept[model.name] = std::move(model);
   }
@@ -51,10 +61,12 @@ Fleet::Fleet(launch::Session& session, const config::Config& config)
     // No model chooses dies before all the kept ones have claimed theirs.
     const std::lock_guard lock(commons_->mutex);
     for (config::Model& model : notes.models) {
+      if (!kept.contains(model.name)) continue;
       std::optional<pipeline::KeptModel>& on_dies = kept[model.name];
-      start(std::move(model), /*at_start=*/true, std::move(on_dies));
+      start(std::move(model), Occasion::kStart, std::move(on_dies));
     }
   }
+  look_for_models();
   write_notes();
   if (rig().restarts() > 0) await_takeover();
   rig().doorbell().ring();
@@ -65,10 +77,19 @@ Notes Fleet::first_notes() const {
   // Models that name their dies choose first, so that no other takes those.
   std::stable_partition(notes.models.begin(), notes.models.end(),
                         [](const config::Model& model) { return !model.options.die_ids.empty(); });
+  for (const config::Model& model : notes.models) {
+    if (!model.preload) notes.cold.insert(model.name);
+  }
   for (const auto& [die, why] : rig().info().unusable) {
     notes.roster.set(die, Roster::State::kDisabled);
   }
   return notes;
+}
+
+Lobby::Origin Fleet::origin_of(const config::Model& settings) const {
+  const config::Model* model = configured(settings.name);
+  return model != nullptr && model->name == settings.name ? Lobby::Origin::kConfigured
+                                                          : Lobby::Origin::kLoaded;
 }
 
 // Clients that connected while there was no server should get an answer, not "loading".
@@ -80,6 +101,7 @@ void Fleet::await_takeover() const {
 }
 
 Fleet::~Fleet() {
+  begin_stop();
   unload_all(kStopReason);
   for (const auto& model : models()) model->join();
   poll();
@@ -88,6 +110,7 @@ Fleet::~Fleet() {
 void Fleet::poll() {
   rig().doorbell().answer();
   for (const auto& model : models()) tend(model);
+  if (!is_stopping_ && !lobby_->is_calm()) take_turns();
   std::erase_if(dropped_, [](const std::shared_ptr<ServedModel>& model) {
     const bool is_forgotten = model.use_count() == 1;
     model->poll();
@@ -123,11 +146,41 @@ void Fleet::tend(const std::shared_ptr<ServedModel>& model) {
   if (starts_anew) {
     spdlog::warn("the file of {} has changed, so it is loaded again", model->settings().name);
     const std::lock_guard commons(commons_->mutex);
-    start(model->settings(), /*at_start=*/false);
+    start(model->settings(), Occasion::kOperator);
   } else {
     spdlog::info("{} is unloaded", model->settings().name);
+    const std::optional<Lobby::Entry> entry = lobby_->find(model->settings().name);
+    if (!is_stopping_ && !(entry && entry->is_out)) lobby_->bar(model->settings().name);
   }
   write_notes();
+}
+
+void Fleet::take_turns() {
+  std::map<std::string, Sighting> seen;
+  std::unique_lock lock(commons_->mutex);
+  for (const auto& model : models()) seen[model->settings().name] = model->sighting();
+  lock.unlock();
+  for (const auto& [name, sighting] : seen) {
+    if (sighting.presence == Sighting::Presence::kServing) lobby_->note_served(name);
+  }
+  const Rota::Orders orders = lobby_->decide(seen);
+  for (const std::string& name : orders.evict) {
+    const std::shared_ptr<ServedModel> model = find(name);
+    const ModelStatus status = model->status();
+    lobby_->remember({name, model->created(), /*is_resident=*/false, status.plan.capacity.context,
+                      status.description});
+    spdlog::info("{} {}", name,
+                 status.has_served ? "makes room for another model"
+                                   : "has no room now, and waits for a request");
+    model->unload("the model has made room for another");
+  }
+  if (orders.give_up) find(*orders.give_up)->stop_waiting_for_room();
+  if (orders.load) {
+    spdlog::info("{} is loaded for a request", *orders.load);
+    const std::lock_guard commons(commons_->mutex);
+    start(*lobby_->find(*orders.load).value().settings, Occasion::kRequest);
+  }
+  if (orders.load || !orders.evict.empty()) write_notes();
 }
 
 // That this runs shows the event loop to be alive. The engines show it by their pings.
@@ -152,11 +205,30 @@ void Fleet::load(config::Model settings) {
     }
     other->unload("the model was replaced");
   }
-  poll();
+  if (const std::shared_ptr<ServedModel> replaced = find(settings.name)) tend(replaced);
+  lobby_->add(settings, origin_of(settings), /*is_resident=*/true);
   std::unique_lock lock(commons_->mutex);
-  start(std::move(settings), /*at_start=*/false);
+  start(std::move(settings), Occasion::kOperator);
   lock.unlock();
   write_notes();
+}
+
+std::optional<std::string> Fleet::unload(const std::string& name) {
+  const std::optional<Lobby::Entry> entry = lobby_->find(name);
+  if (!entry) return std::nullopt;
+  const std::string& own_name = entry->settings->name;
+  if (entry->is_out) {
+    lobby_->bar(own_name);
+    write_notes();
+  } else {
+    find(own_name)->unload("the model was unloaded");
+  }
+  return own_name;
+}
+
+void Fleet::begin_stop() {
+  is_stopping_ = true;
+  lobby_->dismiss_waiters();
 }
 
 void Fleet::set_enabled(std::uint32_t die, bool enabled) {
@@ -179,9 +251,13 @@ rig::Roster Fleet::roster() const {
 void Fleet::write_notes() {
   std::unique_lock lock(commons_->mutex);
   noted_version_ = commons_->residency.version();
-  Notes notes{.roster = commons_->residency.roster()};
+  Notes notes{.barred = lobby_->barred(), .roster = commons_->residency.roster()};
   lock.unlock();
-  for (const auto& model : models()) notes.models.push_back(model->settings());
+  for (const Lobby::Entry& entry : lobby_->entries()) {
+    if (entry.is_out && entry.origin == Lobby::Origin::kFound) continue;
+    notes.models.push_back(*entry.settings);
+    if (entry.is_out) notes.cold.insert(entry.settings->name);
+  }
   notebook_.write(notes);
 }
 
@@ -195,18 +271,20 @@ std::vector<std::shared_ptr<ServedModel>> Fleet::models() const {
 }
 
 std::shared_ptr<ServedModel> Fleet::find(const std::string& name) const {
-  std::shared_ptr<ServedModel> by_source;
   for (const auto& model : models()) {
     if (model->settings().name == name) return model;
-    if (!by_source && model->settings().options.model == name) by_source = model;
   }
-  return by_source;
+  return nullptr;
 }
 
-std::shared_ptr<ServedModel> Fleet::choose(const std::string& name) const {
-  if (std::shared_ptr<ServedModel> model = find(name)) return model;
-  const std::lock_guard lock(mutex_);
-  return models_.size() == 1 && (name.empty() || names_ever_.size() == 1) ? models_[0] : nullptr;
+void Fleet::look_for_models() const {
+  if (!commons_->config.load_unlisted) return;
+  std::unique_lock lock(mutex_);
+  if (protocol::Clock::now() < next_look_) return;
+  lock.unlock();
+  lobby_->offer_found(find_models(commons_->config, commons_->session));
+  lock.lock();
+  next_look_ = protocol::Clock::now() + kLookInterval;
 }
 
 Health Fleet::health() const {
@@ -218,7 +296,11 @@ Health Fleet::health() const {
     const std::shared_ptr<ServedModel> model = weak.lock();
     if (model && model->status().state == ModelState::kLoading) return Health::kLoading;
   }
-  if (states.contains(ModelState::kReady)) {
+  const auto comes_on_request = [](const Lobby::Entry& entry) {
+    return entry.is_out || entry.is_called;
+  };
+  if (states.contains(ModelState::kReady) ||
+      std::ranges::any_of(lobby_->entries(), comes_on_request)) {
     const bool ails =
         states.contains(ModelState::kFailed) || states.contains(ModelState::kRecovering);
     return ails ? Health::kDegraded : Health::kOk;
@@ -228,7 +310,9 @@ Health Fleet::health() const {
 }
 
 std::string Fleet::start_failure() const {
-  if (rig().restarts() > 0) return "";
+  const auto is_preloaded = [](const config::Model& model) { return model.preload; };
+  if (rig().restarts() > 0 || !std::ranges::all_of(commons_->config.models, is_preloaded))
+    return "";
   std::string failure;
   for (const auto& weak : first_models_) {
     const std::shared_ptr<ServedModel> model = weak.lock();
@@ -241,12 +325,12 @@ std::string Fleet::start_failure() const {
 }
 
 // The caller holds the commons' mutex.
-void Fleet::start(config::Model settings, bool at_start, std::optional<pipeline::KeptModel> kept) {
+void Fleet::start(config::Model settings, Occasion occasion,
+                  std::optional<pipeline::KeptModel> kept) {
   const std::lock_guard lock(mutex_);
-  names_ever_.insert(settings.name);
   models_.push_back(
-      std::make_shared<ServedModel>(std::move(settings), commons_, at_start, std::move(kept)));
-  if (at_start) first_models_.push_back(models_.back());
+      std::make_shared<ServedModel>(std::move(settings), commons_, occasion, std::move(kept)));
+  if (occasion == Occasion::kStart) first_models_.push_back(models_.back());
 }
 
 }  // namespace diemux::service

@@ -4,11 +4,11 @@
 
 #include <memory>
 #include <mutex>
-#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "daemon/service/lobby.h"
 #include "daemon/service/notebook.h"
 #include "daemon/service/served_model.h"
 
@@ -43,14 +43,17 @@ class Fleet {
   // Readable whenever poll() has something to do.
   int doorbell() const { return rig().doorbell().fd(); }
   // Delivers the engines' events, drops the models that have been unloaded, and tells the owner
-  // that the server is not hung.
+  // that the server is not hung. While requests wait in the lobby, call it several times a second.
   void poll();
 
-  // Starts to load a configured model again, or a file from a model folder. Throws Refusal.
+  // Starts to load a configured model again, or a file from a model folder or the cache. Throws
+  // Refusal.
   void load(config::Model settings);
+  // Requests will not bring it back. Returns its name; nothing if there is no such model.
+  std::optional<std::string> unload(const std::string& name);
   void unload_all(const std::string& reason);
   // Takes the daemon out of service. The models go on with the requests that they have.
-  void begin_stop() { is_stopping_ = true; }
+  void begin_stop();
   bool is_stopping() const { return is_stopping_; }
 
   // A disabled die's model moves. Enabling one gives the models that have failed another try.
@@ -59,11 +62,12 @@ class Fleet {
   // For any thread, like the next.
   rig::Roster roster() const;
   std::vector<std::shared_ptr<ServedModel>> models() const;
-  // By name or source; null if there is none. For any thread.
+  // By its own name; null unless it has dies, is getting them, or has failed. For any thread.
   std::shared_ptr<ServedModel> find(const std::string& name) const;
-  // Like find(), but a daemon that has only ever had one model takes any name for it, since many
-  // clients cannot be told another; and no name means the only model.
-  std::shared_ptr<ServedModel> choose(const std::string& name) const;
+  // For any thread, like the next.
+  Lobby& lobby() const { return *lobby_; }
+  // Offers what is on the disks now, if the operator has turned that on.
+  void look_for_models() const;
   // The settings of a configured model, by name or source; null if there is none.
   const config::Model* configured(const std::string& name) const {
     return commons_->config.find_model(name);
@@ -75,13 +79,17 @@ class Fleet {
 
  private:
   Notes first_notes() const;
-  void start(config::Model settings, bool at_start, std::optional<pipeline::KeptModel> kept = {});
+  Lobby::Origin origin_of(const config::Model& settings) const;
+  void start(config::Model settings, Occasion occasion,
+             std::optional<pipeline::KeptModel> kept = {});
   void await_takeover() const;
   void tend(const std::shared_ptr<ServedModel>& model);
+  void take_turns();
   void answer_probe();
   void write_notes();
 
   std::shared_ptr<Commons> commons_;
+  std::shared_ptr<Lobby> lobby_ = std::make_shared<Lobby>();
   Notebook notebook_;
   std::uint64_t noted_version_ = 0;  // Of the residency.
   std::uint64_t seen_probes_ = 0;
@@ -92,7 +100,7 @@ class Fleet {
   bool is_past_start_ = false;
 
   mutable std::mutex mutex_;  // Guards the next two.
-  std::set<std::string> names_ever_;
+  mutable protocol::Time next_look_;
   std::vector<std::shared_ptr<ServedModel>> models_;
 };
 

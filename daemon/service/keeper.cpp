@@ -23,8 +23,8 @@ DieSet Keeper::inherit(pipeline::KeptModel kept) {
   return loaded;
 }
 
-bool Keeper::open(const hub::OnProgress& on_progress) {
-  model_ = session_.open_model(settings_.options, on_progress);
+bool Keeper::open(const hub::OnProgress& on_progress, bool may_download) {
+  model_ = session_.open_model(settings_.options, on_progress, may_download);
   if (!kept_) return true;
   if (kept_->fingerprint != model().fingerprint()) {
     spdlog::warn("the file of {} has changed, so it is loaded again", settings_.name);
@@ -64,6 +64,16 @@ bool Keeper::misses(DieSet borrowers, const Roster& roster,
   std::vector<std::uint32_t> others(busy_dies.begin(), busy_dies.end());
   std::erase_if(others, [&](std::uint32_t die) { return borrowers[die]; });
   return context_beside(others) > context_beside(busy_dies);
+}
+
+DieSet Keeper::wanted_dies(const Roster& roster) const {
+  DieSet dies;
+  try {
+    for (const std::uint32_t die : make_plan(roster, {}, false).die_ids()) dies.set(die);
+  } catch (const split::PlanError&) {
+    return {};
+  }
+  return settings_.options.die_ids.empty() ? dies.set() : dies;
 }
 
 std::vector<Berth> Keeper::berths_of(const split::Plan& plan) const {

@@ -106,6 +106,7 @@ Task Lifecycle::find_room(Time now) {
             .may_ask = may_ask};
   }
   if (!is_late) return {.until = deadline_.value()};
+  if (waits_for_room()) return {.is_last_try = true};
   give_up(no_room_.value());
   residency_.leave_queue(tenant_);
   return {Kind::kEnd};
@@ -232,6 +233,19 @@ ModelState Lifecycle::state() const {
   if (!has_served_) return ModelState::kLoading;
   const bool is_well = task_.kind == Kind::kServe && failure_.empty() && !must_break_off();
   return is_well ? ModelState::kReady : ModelState::kRecovering;
+}
+
+Sighting Lifecycle::sighting(DieSet usable) const {
+  using Presence = Sighting::Presence;
+  const DieSet held = residency_.held_by(tenant_);
+  if (unloading_) return {Presence::kLeaving, held};
+  if (is_over()) return {Presence::kFailed};
+  if (has_served_) return {Presence::kServing, held};
+  // Otherwise it has yet to try the dies that were last set free.
+  const bool has_tried =
+      task_.kind == Kind::kWait && task_.is_last_try && planning_version_ == residency_.version();
+  return has_tried && waits_for_room() ? Sighting{Presence::kLacksRoom, usable}
+                                       : Sighting{Presence::kArriving, held};
 }
 
 std::vector<std::uint32_t> Lifecycle::dies() const {

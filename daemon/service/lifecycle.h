@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "daemon/service/residency.h"
+#include "daemon/service/rota.h"
 
 namespace diemux::service {
 
@@ -52,6 +53,8 @@ class Lifecycle {
     // An earlier server has had it. Otherwise a die that fails the first load fails the model, for
     // the set-up is then at fault.
     bool is_inherited = false;
+    // If its first plan finds no room, it waits for that until stop_waiting_for_room().
+    bool waits_for_room = false;
   };
 
   Lifecycle(Residency& residency, const Settings& settings);
@@ -74,6 +77,8 @@ class Lifecycle {
   void unload(const std::string& reason);
   // At any time: a request is too long for it to do without its spare dies.
   void set_tied_down(bool is_tied_down) { is_tied_down_ = is_tied_down; }
+  // At any time.
+  void stop_waiting_for_room() { settings_.waits_for_room = false; }
   // Whether the task under way should be broken off.
   bool must_break_off() const;
 
@@ -81,6 +86,9 @@ class Lifecycle {
   // Why it has failed, or what it is recovering from.
   const std::string& failure() const { return failure_; }
   const std::string& end_reason() const { return unloading_ ? *unloading_ : failure_; }
+  bool waits_for_room() const { return settings_.waits_for_room && !has_served_; }
+  // `usable` are the dies that it would take, were they free.
+  Sighting sighting(DieSet usable) const;
   bool has_served() const { return has_served_; }
   // Whether its dies are free again, for good.
   bool is_over() const { return task_.kind == Task::Kind::kEnd; }

@@ -57,6 +57,11 @@ std::optional<Notes> Notebook::read() const {
     in >> state >> std::quoted(cause);
     notes.roster.set(die, static_cast<Roster::State>(state), cause);
   }
+  for (std::uint32_t left = read_count(in).value_or(0); left > 0; --left) {
+    std::string name;
+    in >> std::quoted(name);
+    notes.barred.insert(name);
+  }
   for (std::size_t origin = 0; in >> origin;) {
     config::Model model = origin < config_.models.size() ? config_.models[origin] : config::Model();
     launch::ModelOptions& options = model.options;
@@ -69,6 +74,10 @@ std::optional<Notes> Notebook::read() const {
     options.context = read_count(in);
     options.die_ids.resize(read_count(in).value_or(0));
     for (std::string& id : options.die_ids) in >> std::quoted(id);
+    if (read_count(in)) notes.cold.insert(model.name);
+    if (origin < config_.models.size() && model.name != config_.models[origin].name) {
+      model.aliases.clear();
+    }
     notes.models.push_back(std::move(model));
   }
   return notes;
@@ -81,7 +90,15 @@ void Notebook::write(const Notes& notes) {
   for (std::uint32_t die = 0; die < protocol::kMaxDies; ++die) {
     dies << static_cast<int>(notes.roster[die].state) << std::quoted(notes.roster[die].cause);
   }
-  std::string text = dies.str();
+  std::ostringstream barred;
+  std::size_t count = 0;
+  // Half of the page is kept for the models.
+  for (const std::string& name : notes.barred) {
+    if (barred.view().size() + 2 * name.size() > page.text.size() / 2) continue;
+    barred << std::quoted(name);
+    ++count;
+  }
+  std::string text = dies.str() + std::to_string(count) + barred.str();
   for (const config::Model& model : notes.models) {
     const launch::ModelOptions& options = model.options;
     std::ostringstream out;
@@ -91,6 +108,7 @@ void Notebook::write(const Notes& notes) {
         << ' ' << options.draft_tokens.value_or(0) << ' ' << options.dies.value_or(0) << ' '
         << options.context.value_or(0) << ' ' << options.die_ids.size();
     for (const std::string& id : options.die_ids) out << std::quoted(id);
+    out << ' ' << notes.cold.count(model.name);
     if (text.size() + out.view().size() <= page.text.size()) {
       text += out.view();
     } else {

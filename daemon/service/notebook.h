@@ -4,6 +4,8 @@
 // and the dies that it may not use.
 
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "daemon/config/config.h"
@@ -14,6 +16,8 @@ namespace diemux::service {
 
 struct Notes {
   std::vector<config::Model> models;
+  std::set<std::string> cold;    // The names of those among them that wait for a request.
+  std::set<std::string> barred;  // What the operator has unloaded.
   rig::Roster roster;
 };
 

@@ -16,17 +16,28 @@ struct BrokenOff : std::runtime_error {
   BrokenOff() : std::runtime_error("loading was cancelled") {}
 };
 
+Estimate estimate(const hub::Progress& first, const hub::Progress& now, double seconds) {
+  if (now.total_bytes == 0) return {};
+  const auto done = static_cast<double>(now.done_bytes);
+  const auto total = static_cast<double>(now.total_bytes);
+  if (now.done_bytes <= first.done_bytes) return {done / total};
+  return {done / total, seconds * (total - done) / (done - static_cast<double>(first.done_bytes))};
+}
+
 }  // namespace
 
-ServedModel::ServedModel(config::Model settings, std::shared_ptr<Commons> commons, bool at_start,
-                         std::optional<pipeline::KeptModel> kept)
+ServedModel::ServedModel(config::Model settings, std::shared_ptr<Commons> commons,
+                         Occasion occasion, std::optional<pipeline::KeptModel> kept)
     : settings_(std::move(settings)),
       commons_(std::move(commons)),
       engine_([&rig = commons_->session.rig()] { rig.doorbell().ring(); }),
-      lifecycle_(commons_->residency,
-                 {.recovery_timeout = std::chrono::seconds(commons_->config.rig.recovery_timeout_s),
-                  .queues = at_start,
-                  .is_inherited = at_start && commons_->session.rig().restarts() > 0}) {
+      may_download_(occasion != Occasion::kRequest),
+      lifecycle_(
+          commons_->residency,
+          {.recovery_timeout = std::chrono::seconds(commons_->config.rig.recovery_timeout_s),
+           .queues = occasion == Occasion::kStart,
+           .is_inherited = occasion == Occasion::kStart && commons_->session.rig().restarts() > 0,
+           .waits_for_room = occasion != Occasion::kOperator}) {
   if (kept) {
     status_.plan = kept->plan;
     lifecycle_.inherit(keeper_.berths_of(status_.plan), keeper_.inherit(std::move(*kept)),
@@ -93,6 +104,26 @@ void ServedModel::heed_residency() {
   commons_->changed.notify_all();
 }
 
+void ServedModel::stop_waiting_for_room() {
+  const std::lock_guard lock(commons_->mutex);
+  lifecycle_.stop_waiting_for_room();
+  commons_->changed.notify_all();
+}
+
+void ServedModel::poll() {
+  listeners_.deliver(engine_);
+  reading();
+}
+
+const ReadingMeter& ServedModel::reading() {
+  reading_.count(engine_.counts().prefill_rows, Clock::now());
+  return reading_;
+}
+
+void ServedModel::begin_reading(engine::RequestId id, std::uint32_t rows) {
+  reading_.begin(id, rows, Clock::now());
+}
+
 engine::RequestId ServedModel::submit(engine::Job request, Listener listener) {
   const engine::RequestId id = request.id = listeners_.add(std::move(listener));
   engine_.submit(std::move(request));
@@ -128,9 +159,11 @@ Task ServedModel::await_task() {
       break_off_ = {};
       return task;
     }
-    status_.progress = {lifecycle_.failure().empty()
+    status_.progress = {task.is_last_try ? "waiting for another model to make room"
+                        : lifecycle_.failure().empty()
                             ? "waiting for other models to choose their dies"
                             : "waiting for a die"};
+    status_.load_estimate = {};
     commons_->changed.wait_until(lock, task.until);
   }
 }
@@ -160,7 +193,7 @@ void ServedModel::perform(const Task& task) {
 }
 
 void ServedModel::open() {
-  const bool fits_weights = keeper_.open(progress_reporter());
+  const bool fits_weights = keeper_.open(progress_reporter(), may_download_);
   const arch::Model& model = keeper_.model();
   language_ = std::make_unique<Language>(model.file(), settings_.chat_template);
   if (!language_->chat) spdlog::warn("{}: {}", settings_.name, language_->why_no_chat);
@@ -181,6 +214,7 @@ void ServedModel::plan(const Task& task) {
   const std::vector<std::uint32_t> busy_dies = lifecycle_.others_dies();
   const bool has_dies = !lifecycle_.dies().empty();
   const DieSet borrowers = lifecycle_.borrowers_dies();
+  const bool waits_for_room = lifecycle_.waits_for_room();
   lock.unlock();
   if (task.may_ask && keeper_.misses(borrowers, roster, busy_dies)) {
     spdlog::info("{} waits for other models to give their spare dies back", settings_.name);
@@ -195,7 +229,11 @@ void ServedModel::plan(const Task& task) {
     }
   } catch (const split::PlanError& error) {
     if (!is_last_try) spdlog::warn("{} waits for a die: {}", settings_.name, error.what());
+    const DieSet wanted = waits_for_room ? keeper_.wanted_dies(roster) : DieSet();
     lock.lock();
+    wanted_dies_ = wanted;
+    // No model should leave for one that cannot fit.
+    if (wanted.none()) lifecycle_.stop_waiting_for_room();
     // Or it would be interrupted again and again to give back what it cannot.
     if (lifecycle_.is_asked_for_dies()) status_.plan.frugal_context = plan.capacity.context;
     return lifecycle_.found_no_room(error.what());
@@ -233,10 +271,16 @@ void ServedModel::fail(const rig::Failure& failure) {
 }
 
 hub::OnProgress ServedModel::progress_reporter() {
-  return [this, show = hub::progress_on_stderr()](const hub::Progress& progress) {
+  return [this, show = hub::progress_on_stderr(), first = hub::Progress(),
+          start = Clock::now()](const hub::Progress& progress) mutable {
+    if (progress.activity != first.activity) {
+      first = progress;
+      start = Clock::now();
+    }
     std::unique_lock lock(commons_->mutex);
     if (break_off_.stop_requested()) throw BrokenOff();
     status_.progress = progress;
+    status_.load_estimate = estimate(first, progress, protocol::seconds(Clock::now() - start));
     lock.unlock();
     show(progress);
   };

@@ -20,6 +20,7 @@
 #include "daemon/service/language.h"
 #include "daemon/service/lifecycle.h"
 #include "daemon/service/listeners.h"
+#include "daemon/service/reading_meter.h"
 #include "daemon/service/usage.h"
 
 namespace diemux::service {
@@ -28,6 +29,7 @@ struct ModelStatus {
   ModelState state = ModelState::kLoading;
   std::string failure;     // Also what it is recovering from.
   hub::Progress progress;  // While it loads.
+  Estimate load_estimate;  // Of that activity.
   split::Plan plan;        // Has placements only while the model has dies.
   std::uint32_t vocabulary = 0;
   Description description;
@@ -47,12 +49,15 @@ struct Commons {
   std::uint64_t told_version = 0;  // The last of the residency for which `changed` was notified.
 };
 
+// Why a model is loaded.
+enum class Occasion { kStart, kOperator, kRequest };
+
 class ServedModel {
  public:
   using Listener = Listeners::Listener;
 
   // The caller holds the commons' mutex. `kept` is on its dies already, from an earlier server.
-  ServedModel(config::Model settings, std::shared_ptr<Commons> commons, bool at_start,
+  ServedModel(config::Model settings, std::shared_ptr<Commons> commons, Occasion occasion,
               std::optional<pipeline::KeptModel> kept);
 
   // For any thread.
@@ -67,6 +72,10 @@ class ServedModel {
   void unload(const std::string& reason);
   // If the model is on a die that it may not use, or that another needs, it moves.
   void heed_residency();
+  // The caller holds the commons' mutex, so that it can see all models at one moment.
+  Sighting sighting() const { return lifecycle_.sighting(wanted_dies_); }
+  // It fails, unless it finds room at once.
+  void stop_waiting_for_room();
   // False if its engine has not come round since the last ping.
   bool ping() { return engine_.ping(); }
 
@@ -76,7 +85,11 @@ class ServedModel {
   void cancel(engine::RequestId id) { engine_.cancel(id); }
 
   // For the event loop's thread.
-  void poll() { listeners_.deliver(engine_); }
+  void poll();
+  // Up to date.
+  const ReadingMeter& reading();
+  void begin_reading(engine::RequestId id, std::uint32_t rows);
+  void end_reading(engine::RequestId id) { reading_.end(id); }
   // Waits until the model is over. Must come before its destruction.
   void join();
   Usage usage;
@@ -105,6 +118,8 @@ class ServedModel {
   std::unique_ptr<const Language> language_;
   engine::Engine engine_;
   Listeners listeners_;
+  ReadingMeter reading_;
+  bool may_download_;
 
   // The commons' mutex guards these.
   Lifecycle lifecycle_;
@@ -112,6 +127,7 @@ class ServedModel {
   ModelStatus status_;          // What the lifecycle and the engine do not know.
   split::Plan next_plan_;
   std::optional<pipeline::DiePipeline> pipeline_;
+  DieSet wanted_dies_;
   bool was_overwritten_ = false;
 
   std::thread thread_;

@@ -5,7 +5,7 @@ _diemux() {
   local program=$1 word=$2 previous=$3 path=() help commands words typed
   for typed in "${COMP_WORDS[@]:1:COMP_CWORD-1}" ""; do
     help=$("$program" "${path[@]}" --help 2>/dev/null) || return
-    commands=$(sed -n '/^Subcommands:/I,$s/^  \([a-z-]\+\).*/\1/p' <<<"$help")
+    commands=$(sed -n '/^Subcommands/I,$s/^  \([a-z-]\+\).*/\1/p' <<<"$help")
     [[ $typed && $'\n'$commands$'\n' == *$'\n'"$typed"$'\n'* ]] || break
     path+=("$typed")
   done

@@ -37,9 +37,9 @@ def escaped(text: str) -> str:
 
 def entries(help_text: str, heading: str) -> list[tuple[str, str]]:
     """Each term under a heading, with its description, which follows or starts the next line."""
-    section = re.search(rf"^{heading}:\n(.*?)(?:\n\n|\Z)", help_text, re.M | re.S | re.I)
+    sections = re.findall(rf"^{heading}[\w ]*:\n(.*?)(?:\n\n|\Z)", help_text, re.M | re.S | re.I)
     found = []
-    for entry in re.split(r"\n(?=  \S)", section[1]) if section else []:
+    for entry in re.split(r"\n(?=  \S)", "\n".join(sections)) if sections else []:
         # Descriptions start in column 30, and a term may reach right up to it.
         head, _, rest = entry.partition("\n")
         term, description = (head, rest) if rest.strip() else (head[:30], head[30:])

@@ -161,6 +161,24 @@ def test_a_budget_and_a_continuation_in_a_form_with_control_tokens(tmp_path):
         )
 
 
+def test_guesses_change_neither_scores_nor_a_budget(tmp_path):
+    model = scripted_model()
+    model.keys["tokenizer.chat_template"] += "<think>"
+    options = ("--model", model.save(tmp_path / "thinker.gguf"), "--speculate")
+    scoring = {"prompt": "abcabcabdabcabcabe" * 3, "echo": True, "logprobs": 1, "max_tokens": 2}
+    pondering = {"messages": user_turn("x" * 30), "thinking_budget_tokens": 17, "max_tokens": 40}
+    pondering["logit_bias"] = {FIRST_BYTE + ord("x"): 100}
+    with (
+        Daemon(*options, "off") as sure,
+        Daemon(*options, "lookup", "--draft-tokens", 5) as guesser,
+    ):
+        for route, fields in ((TEXT, scoring), (CHAT, pondering)):
+            plain, guessed = (d.post(route, temperature=0, **fields) for d in (sure, guesser))
+            assert guessed["choices"] == plain["choices"]
+            assert 0 < guessed["timings"]["draft_n_accepted"] < guessed["timings"]["draft_n"]
+    assert guessed["choices"][0]["message"]["reasoning_content"] == "x" * 17
+
+
 def test_tokenize_and_detokenize(daemon):
     text = "é<|im_end|>"
     tokens = [FIRST_BYTE + byte for byte in "é".encode()] + [IM_END]

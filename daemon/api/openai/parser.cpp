@@ -121,6 +121,7 @@ Parsed parse(const Fields& body, Route route) {
   } else {
     query.inputs = read_prompts(body, route);
   }
+  query.wants_progress = delivery.progress;
   delivery.inputs = query.inputs.size();
   delivery.copies = query.copies = body.integer("n", 1, kMaxChoices / delivery.inputs).value_or(1);
   return {std::move(query), make_printer(delivery)};

@@ -23,6 +23,8 @@ constexpr const char* kRepeated = R"({
   "reasoning": null, "temperature": null, "text": {"format": {"type": "text"}},
   "tool_choice": "auto", "tools": [], "top_p": null
 })";
+// They are printed on the event loop, up to three times.
+constexpr std::size_t kMaxRepeatedBytes = 256 << 10;
 constexpr const char* kNoState = "cannot be used, since nothing is stored: send the whole history";
 
 std::string name_for_model(const std::string& space, const std::string& name) {
@@ -139,7 +141,8 @@ std::optional<std::string> read_format(const Fields& format) {
 json::Shared repeated_settings(const Fields& body) {
   Json settings = json::parse_embedded(kRepeated);
   for (const auto& field : settings.items()) {
-    if (body.has(field.key())) field.value() = body[field.key()];
+    const Json& given = body[field.key()];
+    if (!given.is_null() && json::to_text(given).size() <= kMaxRepeatedBytes) field.value() = given;
   }
   return json::share(std::move(settings));
 }

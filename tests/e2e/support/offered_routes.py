@@ -152,5 +152,7 @@ def routes(_release, scratch):
         wait_for(lambda: daemon.status()["models"][-1]["state"] != "loading", "the load's end")
         yield from answer(daemon, "/status")
         yield from shape("status --json ", json.loads(daemon.command("status", "--json").stdout))
+        # Until a second model has served, any name stands for the first.
+        daemon.command("load", model, "--name", "second", "--ctx", 256)
         yield from refusals(daemon)
         yield from answer(daemon, "/control/unload", {"model": "failed"})
