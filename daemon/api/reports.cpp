@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <set>
 
 #include "daemon/api/fields.h"
 #include "daemon/launch/speculation_options.h"
@@ -58,6 +59,7 @@ Json model_report(ServedModel& model, const ModelStatus& status) {
 
 Json die_identity(const rig::RigDie& die) {
   return {{"index", die.index},
+          {"card", die.card},
           {"address", die.address},
           {"name", die.name},
           {"memory_bytes", die.free_bytes}};
@@ -99,6 +101,96 @@ Json slot_report(const rig::SlotCounters& slot) {
           {"swaps", slot.swaps},
           {"swap_seconds", slot.swap_seconds},
           {"longest_swap_seconds", slot.longest_swap_seconds}};
+}
+
+Json status_report(service::Fleet& fleet) {
+  const rig::RigInfo& rig = fleet.rig().info();
+  Json models = Json::array();
+  std::map<std::uint32_t, Json> in_use;
+  for (const auto& model : fleet.models()) {
+    const ModelStatus status = model->status();
+    models.push_back(model_report(*model, status));
+    for (std::size_t stage = 0; stage < status.plan.placements.size(); ++stage) {
+      in_use[status.plan.placements[stage].die.id] = die_report(fleet.rig(), *model, status, stage);
+    }
+  }
+  Json cold_models = Json::array();
+  for (const service::Lobby::Entry& entry : fleet.lobby().entries()) {
+    for (Json& model : models) {
+      if (model["name"] == entry.card.name) model["waiting_for_dies"] = entry.waiting;
+    }
+    if (!entry.is_out) continue;
+    cold_models.push_back({{"name", entry.card.name},
+                           {"source", entry.settings->options.model},
+                           {"waiting_for_dies", entry.waiting}});
+  }
+  Json dies = Json::array();
+  Json spare_dies = Json::array();
+  Json unusable_dies = Json::array();
+  const rig::Roster roster = fleet.roster();
+  for (const rig::RigDie& die : rig.dies) {
+    if (roster[die.index].state != rig::Roster::State::kUsable) {
+      unusable_dies.push_back(unusable_die_report(die, roster[die.index]));
+    } else if (in_use.contains(die.index)) {
+      dies.push_back(in_use[die.index]);
+    } else {
+      spare_dies.push_back(die_identity(die));
+    }
+  }
+  return {{"version", DIEMUX_VERSION},
+          {"server_pid", getpid()},
+          {"server_restarts", fleet.rig().restarts()},
+          {"health", name_of(fleet.health())},
+          {"rig", rig::name_of(rig.kind)},
+          {"backend", rig::name_of(rig.backend)},
+          {"overlap", rig.overlap},
+          {"standby", rig.standby},
+          {"slot", slot_report(fleet.rig().slot_counters())},
+          {"models", models},
+          {"cold_models", cold_models},
+          {"dies", dies},
+          {"spare_dies", spare_dies},
+          {"unusable_dies", unusable_dies}};
+}
+
+// By a list, so that a field which is added later stays private.
+void keep_public(Json& report) {
+  static const std::set<std::string> kPublic = {"health",
+                                                "rig",
+                                                "backend",
+                                                "slot",
+                                                "holder",
+                                                "swaps",
+                                                "models",
+                                                "cold_models",
+                                                "name",
+                                                "state",
+                                                "running",
+                                                "waiting",
+                                                "waiting_for_dies",
+                                                "generated_tokens",
+                                                "progress",
+                                                "reading",
+                                                "share_done",
+                                                "seconds_left",
+                                                "dies",
+                                                "spare_dies",
+                                                "unusable_dies",
+                                                "index",
+                                                "card",
+                                                "model",
+                                                "layers",
+                                                "busy_seconds",
+                                                "temperature_c",
+                                                "slowed"};
+  if (!report.is_structured()) return;
+  for (auto entry = report.begin(); entry != report.end();) {
+    if (report.is_object() && !kPublic.contains(entry.key())) {
+      entry = report.erase(entry);
+    } else {
+      keep_public(*entry++);
+    }
+  }
 }
 
 constexpr const char* kSourceRule =
@@ -168,53 +260,13 @@ http::Response get_health(const http::Request& /*request*/, service::Fleet& flee
 }
 
 http::Response get_status(const http::Request& /*request*/, service::Fleet& fleet) {
-  const rig::RigInfo& rig = fleet.rig().info();
-  Json models = Json::array();
-  std::map<std::uint32_t, Json> in_use;
-  for (const auto& model : fleet.models()) {
-    const ModelStatus status = model->status();
-    models.push_back(model_report(*model, status));
-    for (std::size_t stage = 0; stage < status.plan.placements.size(); ++stage) {
-      in_use[status.plan.placements[stage].die.id] = die_report(fleet.rig(), *model, status, stage);
-    }
-  }
-  Json cold_models = Json::array();
-  for (const service::Lobby::Entry& entry : fleet.lobby().entries()) {
-    for (Json& model : models) {
-      if (model["name"] == entry.card.name) model["waiting_for_dies"] = entry.waiting;
-    }
-    if (!entry.is_out) continue;
-    cold_models.push_back({{"name", entry.card.name},
-                           {"source", entry.settings->options.model},
-                           {"waiting_for_dies", entry.waiting}});
-  }
-  Json dies = Json::array();
-  Json spare_dies = Json::array();
-  Json unusable_dies = Json::array();
-  const rig::Roster roster = fleet.roster();
-  for (const rig::RigDie& die : rig.dies) {
-    if (roster[die.index].state != rig::Roster::State::kUsable) {
-      unusable_dies.push_back(unusable_die_report(die, roster[die.index]));
-    } else if (in_use.contains(die.index)) {
-      dies.push_back(in_use[die.index]);
-    } else {
-      spare_dies.push_back(die_identity(die));
-    }
-  }
-  return json_response({{"version", DIEMUX_VERSION},
-                        {"server_pid", getpid()},
-                        {"server_restarts", fleet.rig().restarts()},
-                        {"health", name_of(fleet.health())},
-                        {"rig", rig::name_of(rig.kind)},
-                        {"backend", rig::name_of(rig.backend)},
-                        {"overlap", rig.overlap},
-                        {"standby", rig.standby},
-                        {"slot", slot_report(fleet.rig().slot_counters())},
-                        {"models", models},
-                        {"cold_models", cold_models},
-                        {"dies", dies},
-                        {"spare_dies", spare_dies},
-                        {"unusable_dies", unusable_dies}});
+  return json_response(status_report(fleet));
+}
+
+http::Response get_rig(const http::Request& /*request*/, service::Fleet& fleet) {
+  Json report = status_report(fleet);
+  keep_public(report);
+  return json_response(report);
 }
 
 http::Response post_load(const http::Request& request, service::Fleet& fleet) {

@@ -15,6 +15,7 @@
 #include "daemon/api/refusals.h"
 #include "daemon/api/reports.h"
 #include "daemon/api/responses/responses.h"
+#include "daemon/api/web/web.h"
 
 namespace diemux::api {
 namespace {
@@ -47,6 +48,9 @@ constexpr auto kEndpoints = std::to_array<Endpoint>({
     {"POST", "/tokenize", Audience::kClients, &llama::kTokenize},
     {"POST", "/detokenize", Audience::kClients, &llama::kDetokenize},
     {"GET", "/tokenizer_info", Audience::kClients, &llama::kTokenizerInfo},
+    {"GET", "", Audience::kAnyone, web::get_file},
+    {"GET", web::kFilePath, Audience::kAnyone, web::get_file},
+    {"GET", "/rig", Audience::kClients, get_rig},
     {"GET", "/health", Audience::kAnyone, get_health},
     {"GET", "/metrics", Audience::kClients, get_metrics},
     {"GET", "/status", Audience::kLocalUsers, get_status},
@@ -63,6 +67,7 @@ const Endpoint& endpoint_for(const http::Request& request) {
     if (!Access::offers(endpoint.audience, request.peer)) continue;
     const bool takes_name = endpoint.path.ends_with('/');
     if (takes_name ? path.starts_with(endpoint.path) : path == endpoint.path) return endpoint;
+    if (endpoint.path.empty() || endpoint.path == web::kFilePath) continue;
     offered.push_back(
         fmt::format("{} {}{}", endpoint.method, endpoint.path, takes_name ? "NAME" : ""));
   }
