@@ -4,8 +4,8 @@ import { ask, byId, describeEstimate, element } from "./common.js";
 
 const STAGES = { loading: "Waiting for the model", queued: "In the queue", reading: "Reading the prompt" };
 const MARKDOWN_ONLY = {
-  ALLOWED_TAGS:
-    "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul".split(" "),
+  ALLOWED_TAGS: `a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong
+    table tbody td th thead tr ul`.split(/\s+/),
   ALLOWED_ATTR: ["href", "start", "align"],
   ALLOW_DATA_ATTR: false,
   ALLOWED_URI_REGEXP: /^(https?:|mailto:|\w*$)/i,
@@ -22,7 +22,9 @@ marked.use({ renderer: { image: (address, title, text) => `<a href="${encodeURI(
 
 function rendered(markdown) {
   const fragment = DOMPurify.sanitize(marked.parse(markdown), MARKDOWN_ONLY);
-  for (const link of fragment.querySelectorAll("a")) Object.assign(link, { target: "_blank", rel: "noreferrer" });
+  for (const link of fragment.querySelectorAll("a")) {
+    Object.assign(link, { target: "_blank", rel: "noreferrer" });
+  }
   return fragment;
 }
 
@@ -102,7 +104,8 @@ function addQuestion(content) {
     byId("draft").value = content;
     byId("draft").focus();
   });
-  add({ role: "user", content, view: element("article", "turn user", element("div", "text", content), edit) });
+  const view = element("article", "turn user", element("div", "text", content), edit);
+  add({ role: "user", content, view });
 }
 
 function setStopper(next) {

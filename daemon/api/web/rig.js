@@ -39,7 +39,8 @@ function dieView(die, holder) {
 
 function cardViews(rig) {
   const cards = new Map();
-  for (const die of [...rig.dies, ...rig.spare_dies, ...rig.unusable_dies].sort((a, b) => a.index - b.index)) {
+  const dies = [...rig.dies, ...rig.spare_dies, ...rig.unusable_dies];
+  for (const die of dies.sort((a, b) => a.index - b.index)) {
     if (!cards.has(die.card)) cards.set(die.card, element("div", "card"));
     cards.get(die.card).append(dieView(die, rig.slot.holder));
   }
