@@ -64,6 +64,17 @@ Choice::Events Choice::take(const kernels::Prediction& prediction,
   return events;
 }
 
+Choice::Events Choice::take(std::vector<float> pooled, double now_s) {
+  usage_.prompt_s = now_s - started_s_;
+  if (brief_.dimensions == 0) return {reply::Values{std::move(pooled)}};
+  pooled.resize(brief_.dimensions);
+  double squares = 0;
+  for (const double value : pooled) squares += value * value;
+  const double scale = squares > 0 ? 1 / std::sqrt(squares) : 0;
+  for (float& value : pooled) value = static_cast<float>(value * scale);
+  return {reply::Values{std::move(pooled)}};
+}
+
 Choice::Events Choice::flush() {
   Events events;
   add(parser_.finish(), events);

@@ -31,6 +31,7 @@ class Choice {
     std::string echo;
     // If not empty, the engine reports all of these but the first before the reply's own tokens.
     std::vector<engine::Token> scored_prompt;
+    std::uint32_t dimensions = 0;  // Of a passage's vector; 0 for a score.
   };
 
   // The tokenizer must outlive this.
@@ -39,6 +40,7 @@ class Choice {
   Events start(std::uint32_t cached_tokens, double now_s);
   Events take(const kernels::Prediction& prediction, const engine::DraftCounts& drafts,
               double now_s);
+  Events take(std::vector<float> pooled, double now_s);
   // Set if the reply is complete, whatever the engine would add.
   std::optional<reply::End> end() const { return end_; }
   // What was held back.

@@ -43,7 +43,7 @@ Error current_error(const Dialect& dialect) {
   } catch (const UnknownModel& error) {
     return {404, error.what(), dialect.name_of(chat::Part::kModel, 0), "model_not_found"};
   } catch (const TooLong& excess) {
-    return {400, dialect.describe(excess), dialect.name_of(excess.part, 0),
+    return {400, dialect.describe(excess), dialect.name_of(excess.part, excess.index),
             "context_length_exceeded"};
   } catch (const chat::Unfit& error) {
     return field_error(dialect.name_of(error.part(), error.index()), error.what());

@@ -27,13 +27,15 @@ struct Error : std::runtime_error {
 
 // Clients recognise their own API's words for this, and shorten their history.
 struct TooLong : std::exception {
-  TooLong(chat::Part input, std::size_t size, const char* size_unit, std::uint32_t limit)
-      : part(input), amount(size), unit(size_unit), context(limit) {}
+  TooLong(chat::Part input, std::size_t size, const char* size_unit, std::uint32_t limit,
+          std::size_t place = 0)
+      : part(input), amount(size), unit(size_unit), context(limit), index(place) {}
 
   chat::Part part;
   std::size_t amount;
   const char* unit;  // "tokens", unless the input was too large to be tokenized.
   std::uint32_t context;
+  std::size_t index;  // Among several passages.
 };
 
 // The message lists the models that there are.

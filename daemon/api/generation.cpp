@@ -96,7 +96,8 @@ Generation::Outcome Generation::make_jobs() {
                            .vocabulary = status.vocabulary,
                            .context = status.plan.capacity.context,
                            .sampling = status.sampling,
-                           .name = model_->settings().name};
+                           .name = model_->settings().name,
+                           .description = status.description};
   if (parsed.answer) return parsed.answer(parsed.query, traits);
   std::vector<Prepared> all = prepare(parsed.query, traits);
   // The model may have gone meanwhile.
@@ -167,6 +168,8 @@ void Generation::on_event(std::size_t index, const engine::Event& event) {
     if (event.kind == Kind::kAccepted) on_accepted();
     if (event.kind == Kind::kStart) on_start(index, event.cached_tokens);
     if (event.kind == Kind::kToken) on_token(index, event);
+    if (event.kind == Kind::kPooled)
+      print(index, run.prepared.choice.take(event.values, elapsed_s()));
     if (event.kind == Kind::kEnd) {
       if (event.outcome == engine::Outcome::kFailed) return fail(event.reason);
       finish(index, event.outcome == engine::Outcome::kLength ? reply::End::kLength

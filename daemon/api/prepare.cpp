@@ -7,6 +7,7 @@
 
 #include "daemon/api/error.h"
 #include "daemon/api/mask_thread.h"
+#include "daemon/api/passages.h"
 #include "daemon/api/steering.h"
 #include "daemon/engine/adjustments.h"
 #include "daemon/service/infill.h"
@@ -160,9 +161,25 @@ Prepared prepare_choice(const Query& query, const Input& input, chat::Prompt pro
   return {std::move(job), Choice(std::move(brief), std::move(format), tokenizer)};
 }
 
+void require_kind(const Query& query, const ModelTraits& model) {
+  const arch::Pooling pooling = model.description.pooling;
+  const char* generates = "generates text";
+  const char* embeds = "embeds text";
+  const char* reranks = "reranks documents";
+  const char* asked = !query.passages ? generates : query.passages->question ? reranks : embeds;
+  const char* offered = pooling == arch::Pooling::kNone   ? generates
+                        : pooling == arch::Pooling::kRank ? reranks
+                                                          : embeds;
+  if (asked == offered) return;
+  throw Unfit(Part::kModel,
+              fmt::format("must be one that {}, but {} only {}", asked, model.name, offered));
+}
+
 }  // namespace
 
 std::vector<Prepared> prepare(const Query& query, const ModelTraits& model) {
+  require_kind(query, model);
+  if (query.passages) return prepare_passages(*query.passages, model);
   if (query.options.biases) check_biases(*query.options.biases, model.vocabulary);
   std::vector<Prepared> all;
   for (const Input& input : query.inputs) {

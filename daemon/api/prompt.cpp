@@ -18,11 +18,6 @@ constexpr std::size_t kMaxTextBytesPerToken = 32;
 // This much is tokenized whatever the context, so that a refusal can give the count.
 constexpr std::size_t kLeastTextLimit = 1 << 20;
 
-// Tokenizing the largest body takes many seconds and most of a gigabyte.
-std::size_t max_text_bytes(std::uint32_t context) {
-  return std::max(kMaxTextBytesPerToken * context, kLeastTextLimit);
-}
-
 void refuse_hopeless_text(Part part, std::size_t bytes, std::uint32_t context) {
   if (bytes > max_text_bytes(context)) throw TooLong(part, bytes, "bytes of text", context);
 }
@@ -88,6 +83,11 @@ bool must_leave_tools_out(const chat::Conversation& conversation, const Options&
 }
 
 }  // namespace
+
+// Tokenizing the largest body takes many seconds and most of a gigabyte.
+std::size_t max_text_bytes(std::uint32_t context) {
+  return std::max(kMaxTextBytesPerToken * context, kLeastTextLimit);
+}
 
 chat::Prompt prompt_of(const Input& input, const Options& options, const ModelTraits& model) {
   const auto* conversation = std::get_if<chat::Conversation>(&input);

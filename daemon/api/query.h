@@ -60,10 +60,20 @@ using Input = std::variant<chat::Conversation, std::string, std::vector<engine::
 
 inline constexpr std::uint32_t kMaxChoices = 128;  // Of one query, over all its inputs.
 
+// Texts to embed; or, with a question, documents to score as answers to it.
+struct Passages {
+  static constexpr std::size_t kMaxCount = 2048;
+
+  std::vector<std::variant<std::string, std::vector<engine::Token>>> texts;
+  std::optional<std::string> question;
+  std::optional<std::uint32_t> dimensions;  // Of each vector, which is cut before it is scaled.
+};
+
 struct Query {
   std::string model;  // Empty if the client names none.
   std::vector<Input> inputs;
-  std::uint32_t copies = 1;  // The replies to each input. Each reply is called a choice.
+  std::optional<Passages> passages;  // In their place. Each is a choice.
+  std::uint32_t copies = 1;          // The replies to each input. Each reply is called a choice.
   Options options;
   bool wants_progress = false;  // Twice a second, until the first token.
 };

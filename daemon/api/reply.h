@@ -75,6 +75,11 @@ struct StoppedAt {
   std::string text;
 };
 
+// In place of any text: a passage's vector, of length 1, or its one score.
+struct Values {
+  std::vector<float> values;
+};
+
 enum class End { kStopToken, kStopString, kLength };
 
 struct Failure {
@@ -82,6 +87,6 @@ struct Failure {
 };
 
 using Event = std::variant<Progress, Turn, Reasoning, Text, CallName, CallArguments, Logprobs,
-                           StoppedAt, Usage, End, Failure>;
+                           StoppedAt, Values, Usage, End, Failure>;
 
 }  // namespace diemux::api::reply

@@ -68,24 +68,25 @@ Json die_identity(const rig::RigDie& die) {
 Json die_report(const rig::Rig& rig, const ServedModel& model, const ModelStatus& status,
                 std::size_t stage) {
   const split::Placement& placement = status.plan.placements[stage];
-  const protocol::Bulletin::Die& posted = rig.bulletin().dies.at(placement.die.id);
+  const auto& posted = rig.bulletin().dies;
   static const pipeline::DieCounters kLoading;
   const pipeline::DieCounters& counters =
       stage < status.dies.size() ? status.dies[stage] : kLoading;
   std::vector<std::uint32_t> layers(placement.layers.count);
   std::iota(layers.begin(), layers.end(), placement.layers.first);
   Json report = die_identity(rig.info().die(placement.die.id));
-  report.update({{"pid", posted.pid.load()},
-                 {"state", name_of(status.state)},
-                 {"model", model.settings().name},
-                 {"layers", layers},
-                 {"rank", stage % status.plan.division.ranks},
-                 {"allocated_bytes", counters.allocated_bytes},
-                 {"busy_seconds", counters.busy_seconds},
-                 {"temperature_c", counters.temperature_c ? Json(*counters.temperature_c) : Json()},
-                 {"slowed", counters.slowed},
-                 {"xid", counters.xid != 0 ? Json(counters.xid) : Json()},
-                 {"swaps", posted.swaps.load()}});
+  report.update(
+      {{"pid", posted.at(protocol::place_on(placement.die.id, status.plan.is_guest())).pid.load()},
+       {"state", name_of(status.state)},
+       {"model", model.settings().name},
+       {"layers", layers},
+       {"rank", stage % status.plan.division.ranks},
+       {"allocated_bytes", counters.allocated_bytes},
+       {"busy_seconds", counters.busy_seconds},
+       {"temperature_c", counters.temperature_c ? Json(*counters.temperature_c) : Json()},
+       {"slowed", counters.slowed},
+       {"xid", counters.xid != 0 ? Json(counters.xid) : Json()},
+       {"swaps", posted.at(placement.die.id).swaps.load()}});
   return report;
 }
 
@@ -107,12 +108,17 @@ Json status_report(service::Fleet& fleet) {
   const rig::RigInfo& rig = fleet.rig().info();
   Json models = Json::array();
   std::map<std::uint32_t, Json> in_use;
+  std::map<std::uint32_t, Json> guests;
   for (const auto& model : fleet.models()) {
     const ModelStatus status = model->status();
     models.push_back(model_report(*model, status));
     for (std::size_t stage = 0; stage < status.plan.placements.size(); ++stage) {
-      in_use[status.plan.placements[stage].die.id] = die_report(fleet.rig(), *model, status, stage);
+      (status.plan.is_guest() ? guests : in_use)[status.plan.placements[stage].die.id] =
+          die_report(fleet.rig(), *model, status, stage);
     }
+  }
+  for (const auto& [die, guest] : guests) {
+    if (!in_use.try_emplace(die, guest).second) in_use[die]["guest"] = guest;
   }
   Json cold_models = Json::array();
   for (const service::Lobby::Entry& entry : fleet.lobby().entries()) {

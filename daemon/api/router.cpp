@@ -15,6 +15,7 @@
 #include "daemon/api/refusals.h"
 #include "daemon/api/reports.h"
 #include "daemon/api/responses/responses.h"
+#include "daemon/api/retrieval/retrieval.h"
 #include "daemon/api/web/web.h"
 
 namespace diemux::api {
@@ -33,6 +34,8 @@ constexpr auto kEndpoints = std::to_array<Endpoint>({
     {"POST", "/v1/chat/completions", Audience::kClients, &openai::kChatCompletions},
     {"POST", "/v1/completions", Audience::kClients, &openai::kCompletions},
     {"POST", "/v1/fim/completions", Audience::kClients, &openai::kFimCompletions},
+    {"POST", "/v1/embeddings", Audience::kClients, &retrieval::kEmbeddings},
+    {"POST", "/v1/rerank", Audience::kClients, &retrieval::kRerank},
     {"POST", "/v1/responses", Audience::kClients, &responses::kResponses},
     {"POST", "/v1/messages", Audience::kClients, &anthropic::kMessages},
     {"POST", "/v1/messages/count_tokens", Audience::kClients, &anthropic::kCountTokens},
@@ -40,6 +43,8 @@ constexpr auto kEndpoints = std::to_array<Endpoint>({
     {"GET", openai::kModelPath, Audience::kClients, openai::get_model},
     {"POST", "/api/chat", Audience::kClients, &ollama::kApiChat},
     {"POST", "/api/generate", Audience::kClients, &ollama::kApiGenerate},
+    {"POST", "/api/embed", Audience::kClients, &retrieval::kApiEmbed},
+    {"POST", "/api/embeddings", Audience::kClients, &retrieval::kApiEmbeddings},
     {"POST", "/api/show", Audience::kClients, ollama::post_show},
     {"GET", "/api/tags", Audience::kClients, ollama::get_tags},
     {"GET", "/api/ps", Audience::kClients, ollama::get_ps},

@@ -2,6 +2,8 @@
 
 // Decides who holds the slot, and keeps the slot rule. It touches the world only through the Slot
 // and the Workers that it is given, so tests run it against fakes.
+//
+// A worker is known by its place. The slot is held by a die, and so serves both of its places.
 
 #include <array>
 #include <cstdint>
@@ -25,15 +27,15 @@ class Workers {
 
   virtual Time now() const = 0;
   // True once none of the worker's threads runs.
-  virtual bool pause(std::uint32_t die) = 0;
+  virtual bool pause(std::uint32_t place) = 0;
   // Resumes the worker and starts its visit. Throws if the die cannot be made ready.
-  virtual void grant(std::uint32_t die) = 0;
+  virtual void grant(std::uint32_t place) = 0;
   // Has the worker exit, or kills it, and lets the driver clean up. False if it will not die.
-  virtual bool end(std::uint32_t die, bool ask_first) = 0;
+  virtual bool end(std::uint32_t place, bool ask_first) = 0;
   // Gives up on a worker whose die cannot get the slot.
-  virtual void abandon(std::uint32_t die) = 0;
+  virtual void abandon(std::uint32_t place) = 0;
   // Tells the server.
-  virtual void report_lost(std::uint32_t die, Loss loss, const std::string& cause) = 0;
+  virtual void report_lost(std::uint32_t place, Loss loss, const std::string& cause) = 0;
 };
 
 class Arbiter {
@@ -44,15 +46,15 @@ class Arbiter {
   Arbiter(barswap::Slot& slot, Workers& workers, protocol::Bulletin& bulletin);
 
   // A new worker, which has made no device call.
-  void add(std::uint32_t die);
-  bool has_worker(std::uint32_t die) const { return dies_[die].present; }
+  void add(std::uint32_t place);
+  bool has_worker(std::uint32_t place) const { return tenants_[place].present; }
 
   void request(const protocol::VisitRequest& request);
   // False if the worker had no visit to end.
-  bool release(std::uint32_t die, std::uint32_t calls);
+  bool release(std::uint32_t place, std::uint32_t calls);
   // The worker died or broke the protocol. It is reported, then retired.
-  void lose(std::uint32_t die, const std::string& cause, Loss loss = Loss::kCrashed);
-  void retire(std::uint32_t die);
+  void lose(std::uint32_t place, const std::string& cause, Loss loss = Loss::kCrashed);
+  void retire(std::uint32_t place);
 
   // Does all that can be done now. Returns when it must be called again at the latest.
   Time advance();
@@ -61,7 +63,7 @@ class Arbiter {
   const std::string& pinned_reason() const { return pinned_reason_; }
 
  private:
-  struct Die {
+  struct Tenant {
     bool present = false;
     bool touched = false;  // Its worker may have called the driver.
     bool paused = false;
@@ -75,24 +77,24 @@ class Arbiter {
     bool has_calls() const { return !protocol::reached(calls_made, calls_sent); }
   };
   struct Visit {
-    std::uint32_t die;
+    std::uint32_t place;
     Time start;
     Time deadline;
   };
 
   std::optional<std::uint32_t> choose() const;
-  void serve(std::uint32_t die);
-  void move_slot(std::uint32_t die);
-  void pause(std::uint32_t die);
-  void end(std::uint32_t die, bool ask_first);
-  void abandon(std::uint32_t die, const std::string& cause);
+  void serve(std::uint32_t place);
+  void move_slot(std::uint32_t place);
+  void pause(std::uint32_t place);
+  void end(std::uint32_t place, bool ask_first);
+  void abandon(std::uint32_t place, const std::string& cause);
   void end_visit();
-  void record(protocol::SlotEvent::Kind kind, std::uint32_t die, Time start, Time end);
+  void record(protocol::SlotEvent::Kind kind, std::uint32_t place, Time start, Time end);
 
   barswap::Slot& slot_;
   Workers& workers_;
   protocol::Bulletin& bulletin_;
-  std::array<Die, protocol::kMaxDies> dies_;
+  std::array<Tenant, protocol::kMaxPlaces> tenants_;
   std::optional<Visit> visit_;
   std::optional<std::uint32_t> expected_;
   std::string pinned_reason_;

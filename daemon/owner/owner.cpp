@@ -27,8 +27,9 @@ namespace {
 using protocol::Channel;
 using protocol::Clock;
 using protocol::ControlRequest;
+using protocol::die_at;
 using protocol::DieNews;
-using protocol::kMaxDies;
+using protocol::kMaxPlaces;
 using protocol::VisitRequest;
 
 bool contains(const std::vector<std::uint32_t>& dies, std::uint32_t die) {
@@ -60,8 +61,8 @@ posix::Fd duplicate(int fd) {
 
 // A die's worker could not be started.
 struct StartFailure : std::runtime_error {
-  StartFailure(std::uint32_t failed_die, const std::string& cause)
-      : std::runtime_error(cause), die(failed_die) {}
+  StartFailure(std::uint32_t place, const std::string& cause)
+      : std::runtime_error(cause), die(die_at(place)) {}
   std::uint32_t die;
 };
 
@@ -73,7 +74,7 @@ struct WorkerSet {
   Channel channel;
   // With a copy of the server's end here, the channel does not close when the server dies.
   protocol::KeptGroup kept;
-  std::bitset<kMaxDies> leaving;  // The server waits to hear that these are vacant.
+  std::bitset<kMaxPlaces> leaving;  // The server waits to hear that these are vacant.
   bool retiring = false;
 };
 
@@ -90,7 +91,7 @@ class Owner {
   void hear_server();
   void hear_group(WorkerSet& group);
   bool answer(const ControlRequest& request);
-  void check_free(std::uint32_t die, const WorkerSet* vacated_by = nullptr);
+  void check_free(std::uint32_t place, const WorkerSet* vacated_by = nullptr);
   bool start_group(const ControlRequest& request);
   bool start_worker(std::uint32_t vacant_die, std::uint32_t die);
   WorkerProcesses::Shared shared_by(const WorkerSet& group, std::size_t member_count) const;
@@ -171,11 +172,11 @@ void Owner::restart_server() {
 }
 
 void Owner::wait_and_hear(Time deadline) {
-  // A group has at least one die to itself, so there are no more groups than dies.
-  std::array<pollfd, 2 + 2 * kMaxDies> watched{};
+  // A group has at least one place to itself, so there are no more groups than places.
+  std::array<pollfd, 2 + 2 * kMaxPlaces> watched{};
   std::size_t count = 0;
   const auto watch = [&](int fd) { watched[count++] = {fd, POLLIN, 0}; };
-  for (std::uint32_t die = 0; die < kMaxDies; ++die) watch(workers_.channel(die));
+  for (std::uint32_t place = 0; place < kMaxPlaces; ++place) watch(workers_.channel(place));
   for (const WorkerSet& group : groups_) watch(group.retiring ? -1 : group.channel.fd());
   watch(signals_.get());
   watch(server_.control().fd());
@@ -183,8 +184,8 @@ void Owner::wait_and_hear(Time deadline) {
 
   const pollfd* next = watched.data();
   const auto ready = [&next] { return next++->revents != 0; };
-  for (std::uint32_t die = 0; die < kMaxDies; ++die) {
-    if (ready() && workers_.channel(die) >= 0) workers_.hear(die, arbiter_);
+  for (std::uint32_t place = 0; place < kMaxPlaces; ++place) {
+    if (ready() && workers_.channel(place) >= 0) workers_.hear(place, arbiter_);
   }
   for (WorkerSet& group : groups_) {
     if (ready()) hear_group(group);
@@ -232,7 +233,7 @@ bool Owner::answer(const ControlRequest& request) {
 
 void Owner::hear_group(WorkerSet& group) {
   // The policy should see every request that waits, yet a flood must not keep the owner here.
-  for (std::uint32_t heard = 0; heard < 4 * kMaxDies; ++heard) {
+  for (std::uint32_t heard = 0; heard < 2 * kMaxPlaces; ++heard) {
     const auto request = group.channel.receive<VisitRequest>();
     if (!request || !contains(group.kept.dies, request->die)) return retire(group);
     if (request->kind == VisitRequest::Kind::kRetire) group.leaving.set(request->die);
@@ -244,18 +245,20 @@ void Owner::hear_group(WorkerSet& group) {
   }
 }
 
-void Owner::check_free(std::uint32_t die, const WorkerSet* vacated_by) {
+void Owner::check_free(std::uint32_t place, const WorkerSet* vacated_by) {
+  const std::uint32_t die = die_at(place);
   const auto refuse = [die](const std::string& why) {
     throw std::runtime_error(fmt::format("die {} cannot be used: {}", die, why));
   };
   if (!contains(setup_.dies, die)) refuse("this rig has no such die");
   if (!arbiter_.pinned_reason().empty()) refuse(arbiter_.pinned_reason());
-  if (workers_.left_behind(die) || contains(occupied_, die)) {
+  if (workers_.left_behind(place) || workers_.left_behind(protocol::neighbour_of(place)) ||
+      contains(occupied_, die)) {
     throw StartFailure(die,
                        fmt::format("the last worker of die {} could not be retired; reboot", die));
   }
   for (const WorkerSet& group : groups_) {
-    if (&group != vacated_by && contains(group.kept.dies, die)) refuse("another model is on it");
+    if (&group != vacated_by && contains(group.kept.dies, place)) refuse("another model is on it");
   }
   if (!setup_.one_die_reason.empty() && first_die_.value_or(die) != die) {
     refuse(setup_.one_die_reason);
@@ -346,14 +349,15 @@ void Owner::report_lost(std::uint32_t die, Loss loss, const std::string& cause) 
     if (!contains(group.kept.dies, die)) continue;
     group.kept.losses.push_back(news);
     const bool told = server_.control() && !group.retiring;
-    if (!group.channel.offer(news) || !told) spdlog::error("die {}: {}", die, cause);
+    if (!group.channel.offer(news) || !told) spdlog::error("die {}: {}", die_at(die), cause);
   }
 }
 
 int Owner::finish() {
-  const bool all_retired =
-      occupied_.empty() && std::none_of(setup_.dies.begin(), setup_.dies.end(),
-                                        [this](auto die) { return workers_.left_behind(die); });
+  bool all_retired = occupied_.empty();
+  for (std::uint32_t place = 0; place < kMaxPlaces; ++place) {
+    all_retired = all_retired && !workers_.left_behind(place);
+  }
   if (all_retired) workers_.detach_dies();
   const int code = server_.exit_code();
   return all_retired ? code : 1;

@@ -12,6 +12,7 @@
 namespace diemux::owner {
 namespace {
 
+using protocol::die_at;
 using std::chrono::seconds;
 
 constexpr seconds kStartPatience{30};
@@ -21,17 +22,19 @@ constexpr seconds kKillPatience{30};  // The driver frees up to 11 GiB on the wa
 
 }  // namespace
 
-void WorkerProcesses::start(std::uint32_t die, std::uint32_t member, const Shared& shared,
+void WorkerProcesses::start(std::uint32_t place, std::uint32_t member, const Shared& shared,
                             protocol::Bell doorbell) {
+  const std::uint32_t die = die_at(place);
   auto channels = protocol::Channel::pair();
   const bool exclusive = setup_.slot->exclusive();
-  bulletin_.dies[die].retire = 0;
+  bulletin_.dies[place].retire = 0;
   // The worker inherits the owner's blocked signals, so a SIGTERM to every process of the service
   // does not end it out of the slot.
   const auto body = [&] {
     close_descriptors_except(std::array{channels.second.fd(), doorbell.fd(), shared.bulletin,
                                         shared.region, shared.replies});
     return setup_.worker({.die = die,
+                          .place = place,
                           .member = member,
                           .member_count = shared.member_count,
                           .exclusive = exclusive,
@@ -51,54 +54,57 @@ void WorkerProcesses::start(std::uint32_t die, std::uint32_t member, const Share
                                   setup_.guard_dies ? SIGSTOP : SIGKILL, body);
   channels.second = {};
   Process& process =
-      processes_[die].emplace(Process{child, std::move(channels.first), std::move(doorbell)});
-  bulletin_.dies[die].pid = child.pid();
+      processes_[place].emplace(Process{child, std::move(channels.first), std::move(doorbell)});
+  bulletin_.dies[place].pid = child.pid();
   try {
     if (!protocol::wait_readable(process.channel.fd(), now() + kStartPatience) ||
         !process.channel.receive<protocol::Release>()) {
       throw std::runtime_error(fmt::format("the worker of die {} did not start", die));
     }
     if (exclusive) return;
-    attach(die);
+    attach(place);
     end_first_visit(process);
   } catch (...) {
-    if (!end(die, false)) abandon(die);
+    if (!end(place, false)) abandon(place);
     throw;
   }
 }
 
-int WorkerProcesses::channel(std::uint32_t die) const {
-  return processes_[die] ? processes_[die]->channel.fd() : -1;
+int WorkerProcesses::channel(std::uint32_t place) const {
+  return processes_[place] ? processes_[place]->channel.fd() : -1;
 }
 
-void WorkerProcesses::hear(std::uint32_t die, Arbiter& arbiter) {
-  Process& process = *processes_[die];
+void WorkerProcesses::hear(std::uint32_t place, Arbiter& arbiter) {
+  Process& process = *processes_[place];
   const auto release = process.channel.receive<protocol::Release>();
-  if (release && arbiter.release(die, release->calls)) {
+  if (release && arbiter.release(place, release->calls)) {
     end_first_visit(process);
     if (!setup_.guard_dies || release->opened_files == 0) return;
     try {
       process.driver_files = copy_descriptors(process.child.pid(), setup_.driver_files);
     } catch (const std::exception& error) {
-      arbiter.lose(die, fmt::format("its worker's driver files cannot be held: {}", error.what()));
+      arbiter.lose(place,
+                   fmt::format("its worker's driver files cannot be held: {}", error.what()));
     }
     return;
   }
   process.channel = {};
   const std::optional<Ending> ending = process.child.await_end(now() + seconds(1));
-  arbiter.lose(die, "its worker " + (ending ? ending->describe() : "stopped answering the owner"));
+  arbiter.lose(place,
+               "its worker " + (ending ? ending->describe() : "stopped answering the owner"));
 }
 
-bool WorkerProcesses::pause(std::uint32_t die) {
-  Process& process = *processes_[die];
+bool WorkerProcesses::pause(std::uint32_t place) {
+  Process& process = *processes_[place];
   process.paused = true;
   return process.child.stop(now() + kStopPatience);
 }
 
-void WorkerProcesses::attach(std::uint32_t die) {
-  Process& process = *processes_[die];
+void WorkerProcesses::attach(std::uint32_t place) {
+  Process& process = *processes_[place];
   if (process.phase != Process::kNew || !setup_.driver) return;
   process.phase = Process::kFirstVisit;
+  const std::uint32_t die = die_at(place);
   attached_.insert(die);
   const std::string node = setup_.driver->attach(die);
   if (!setup_.guard_dies) return;
@@ -124,17 +130,17 @@ void WorkerProcesses::detach_dies() {
   }
 }
 
-void WorkerProcesses::grant(std::uint32_t die) {
-  Process& process = *processes_[die];
-  attach(die);
+void WorkerProcesses::grant(std::uint32_t place) {
+  Process& process = *processes_[place];
+  attach(place);
   process.doorbell.ring();
   if (std::exchange(process.paused, false)) process.child.signal(SIGCONT);
 }
 
-bool WorkerProcesses::end(std::uint32_t die, bool ask_first) {
-  Process& process = *processes_[die];
+bool WorkerProcesses::end(std::uint32_t place, bool ask_first) {
+  Process& process = *processes_[place];
   if (ask_first) {
-    bulletin_.dies[die].retire = 1;
+    bulletin_.dies[place].retire = 1;
     process.doorbell.ring();
     process.child.signal(SIGCONT);
   }
@@ -144,22 +150,24 @@ bool WorkerProcesses::end(std::uint32_t die, bool ask_first) {
   }
   process.child.reap();
   end_first_visit(process);
-  if (!process.node.empty() && lchown(process.node.c_str(), 0, 0) != 0) {
-    spdlog::warn("cannot take {} back from the worker of die {}", process.node, die);
+  const std::optional<Process>& neighbour = processes_[protocol::neighbour_of(place)];
+  const bool is_node_needed = neighbour && !neighbour->node.empty();
+  if (!process.node.empty() && !is_node_needed && lchown(process.node.c_str(), 0, 0) != 0) {
+    spdlog::warn("cannot take {} back from the worker of die {}", process.node, die_at(place));
   }
   // Closing the last copies of its descriptors is what makes the driver clean up.
-  processes_[die].reset();
-  bulletin_.dies[die].pid = 0;
+  processes_[place].reset();
+  bulletin_.dies[place].pid = 0;
   return true;
 }
 
-void WorkerProcesses::abandon(std::uint32_t die) {
-  if (!setup_.guard_dies && end(die, false)) return;
-  Process& process = *processes_[die];
+void WorkerProcesses::abandon(std::uint32_t place) {
+  if (!setup_.guard_dies && end(place, false)) return;
+  Process& process = *processes_[place];
   process.abandoned = true;
   process.channel = {};
   spdlog::error("process {}, the worker of die {}, is left as it is: it cannot be ended safely",
-                process.child.pid(), die);
+                process.child.pid(), die_at(place));
 }
 
 }  // namespace diemux::owner

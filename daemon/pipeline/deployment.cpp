@@ -81,7 +81,8 @@ Deployment::Deployment(rig::Rig& rig, const arch::Model& model, const split::Pla
       group_(kept ? std::move(kept)
                   : std::make_unique<rig::Group>(
                         rig, plan.die_ids(),
-                        kernels::ring_bytes(shape_) + staging_bytes(stages_) + kManifestBytes)),
+                        kernels::ring_bytes(shape_) + staging_bytes(stages_) + kManifestBytes,
+                        plan.is_guest())),
       manifest_(Manifest::of(*group_)) {
   const Duration timeout = rig.info().die_timeout;
   for (std::uint32_t die = 0; die < stages_.size(); ++die) {

@@ -25,14 +25,14 @@ struct Bulletin {
   struct Die {
     std::atomic<std::int32_t> pid;      // Of its worker, or 0.
     std::atomic<std::uint32_t> retire;  // 1 asks the worker to exit.
-    std::atomic<std::uint64_t> swaps;   // Moves of the slot to this die.
+    std::atomic<std::uint64_t> swaps;   // Moves of the slot to this die. A guest's place has none.
   };
 
   std::atomic<std::uint32_t> holder{kNobody};
   std::atomic<std::uint64_t> swaps;
   std::atomic<std::int64_t> swap_ns;
   std::atomic<std::int64_t> longest_swap_ns;
-  std::array<Die, kMaxDies> dies;
+  std::array<Die, kMaxPlaces> dies;
   std::atomic<std::uint64_t> probes;  // How often the server has been asked for a pulse.
 
   // Event n is at n % size, until it is overwritten.

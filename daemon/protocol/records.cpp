@@ -11,9 +11,9 @@ bool names_distinct_dies(const ControlRequest& request) {
   if (request.die_count == 0 || request.die_count > kMaxDies) return false;
   std::bitset<kMaxDies> seen;
   for (std::uint32_t i = 0; i < request.die_count; ++i) {
-    const std::uint32_t die = request.dies[i];
-    if (die >= kMaxDies || seen[die]) return false;
-    seen[die] = true;
+    const std::uint32_t place = request.dies[i];
+    if (place >= kMaxPlaces || seen[die_at(place)]) return false;
+    seen[die_at(place)] = true;
   }
   return true;
 }
@@ -24,7 +24,7 @@ bool in_range(const ControlRequest& request) {
   if (request.kind == ControlRequest::Kind::kServing) return true;
   if (request.kind == ControlRequest::Kind::kPulse) return true;
   if (request.kind == ControlRequest::Kind::kStartWorker) {
-    return request.dies[0] < kMaxDies && request.dies[1] < kMaxDies;
+    return request.dies[0] < kMaxPlaces && request.dies[1] < kMaxPlaces;
   }
   if (request.kind == ControlRequest::Kind::kOpenModel) {
     return request.path.front() != '\0' && request.path.back() == '\0';
@@ -40,12 +40,12 @@ bool in_range(const ControlReply& reply) {
 }
 
 bool in_range(const VisitRequest& request) {
-  return request.kind <= VisitRequest::Kind::kRetire && request.die < kMaxDies &&
+  return request.kind <= VisitRequest::Kind::kRetire && request.die < kMaxPlaces &&
          request.urgency <= kMaxUrgency && request.patience_ms <= kMaxPatienceMs;
 }
 
 bool in_range(const DieNews& news) {
-  return news.kind <= DieNews::Kind::kVacant && news.die < kMaxDies &&
+  return news.kind <= DieNews::Kind::kVacant && news.die < kMaxPlaces &&
          news.loss <= Loss::kUnusable && news.cause.back() == '\0';
 }
 

@@ -10,6 +10,19 @@ namespace diemux::protocol {
 
 inline constexpr std::uint32_t kMaxDies = 16;
 inline constexpr std::uint32_t kNobody = 0xFFFFFFFF;  // In place of a die.
+// A die has two places for a worker: one with the die's own number, and one for a guest. In these
+// records, a worker's `die` is its place.
+inline constexpr std::uint32_t kMaxPlaces = 2 * kMaxDies;
+constexpr std::uint32_t place_on(std::uint32_t die, bool is_guest) {
+  return is_guest ? die + kMaxDies : die;
+}
+constexpr std::uint32_t die_at(std::uint32_t place) {
+  return place % kMaxDies;
+}
+constexpr std::uint32_t neighbour_of(std::uint32_t place) {
+  return (place + kMaxDies) % kMaxPlaces;
+}
+
 inline constexpr std::uint64_t kPageBytes = 4096;
 inline constexpr std::uint64_t kMaxRegionBytes = std::uint64_t{2} << 30;
 inline constexpr std::uint32_t kMaxPatienceMs = 3'600'000;
@@ -41,7 +54,7 @@ enum GroupDescriptor { kGroupChannel, kGroupRegion, kGroupReplies, kFirstDoorbel
 // its doorbell, where every die is mapped.
 struct ControlReply {
   Sentence refusal{};
-  std::uint32_t failed_die = kNobody;  // If the refusal is the fault of a die or its worker.
+  std::uint32_t failed_die = kNobody;  // If the refusal is its fault, or its worker's.
 };
 
 // Server to owner, on a group's channel. Shutting the channel down retires the group, and the

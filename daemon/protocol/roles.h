@@ -15,7 +15,7 @@ inline constexpr std::uint64_t kNotebookBytes = 256 << 10;
 
 // Workers that have outlived the server that started them.
 struct KeptGroup {
-  std::vector<std::uint32_t> dies;
+  std::vector<std::uint32_t> dies;     // Their places.
   std::vector<posix::Fd> descriptors;  // As that server got them.
   std::vector<DieNews> losses;         // That server may have died with the news.
 };
@@ -34,7 +34,8 @@ struct ServerStart {
 
 struct WorkerStart {
   std::uint32_t die = 0;
-  std::uint32_t member = 0;  // Its place among the group's dies.
+  std::uint32_t place = 0;
+  std::uint32_t member = 0;  // Its number among the group's dies.
   std::uint32_t member_count = 0;
   bool exclusive = false;  // There is a slot: every ring of the doorbell needs a Release.
   Channel owner;

@@ -27,10 +27,11 @@ constexpr Duration kCudaStart = std::chrono::minutes(5);
 constexpr Duration kRetirement = std::chrono::minutes(15);  // Above the owner's own deadlines.
 
 protocol::ControlRequest start_request(std::span<const std::uint32_t> dies,
-                                       std::uint64_t memory_bytes) {
+                                       std::uint64_t memory_bytes, bool is_guest) {
   protocol::ControlRequest request{.die_count = static_cast<std::uint32_t>(dies.size())};
   if (dies.size() > request.dies.size()) throw std::invalid_argument("too many dies for a group");
-  std::copy(dies.begin(), dies.end(), request.dies.begin());
+  std::ranges::transform(dies, request.dies.begin(),
+                         [&](std::uint32_t die) { return protocol::place_on(die, is_guest); });
   request.region_bytes = dies.size() * sizeof(worker::CallQueue) +
                          protocol::whole_pages(std::max<std::uint64_t>(memory_bytes, 1));
   if (request.region_bytes > protocol::kMaxRegionBytes) {
@@ -66,12 +67,13 @@ void Member::visit(std::uint32_t urgency) {
   const auto patience_ms =
       static_cast<std::uint32_t>(std::min<std::int64_t>(ms, protocol::kMaxPatienceMs));
   // If the owner has gone, the next sleep says so.
-  group_.channel_.send(
-      VisitRequest{VisitRequest::Kind::kVisit, index_, calls, urgency, patience_ms});
+  group_.channel_.send(VisitRequest{VisitRequest::Kind::kVisit, group_.place_on(index_), calls,
+                                    urgency, patience_ms});
 }
 
 void Member::expect_visit() {
-  if (!doorbell_) group_.channel_.send(VisitRequest{VisitRequest::Kind::kExpect, index_});
+  if (!doorbell_)
+    group_.channel_.send(VisitRequest{VisitRequest::Kind::kExpect, group_.place_on(index_)});
 }
 
 void Member::enqueue(const worker::Call& call) {
@@ -131,12 +133,15 @@ void Member::chase(std::uint32_t number, Time since, Duration expected) {
   visit();
 }
 
-Group::Group(Rig& rig, std::span<const std::uint32_t> dies, std::uint64_t memory_bytes)
-    : Group(rig, dies, rig.ask_owner(start_request(dies, memory_bytes))) {}
+Group::Group(Rig& rig, std::span<const std::uint32_t> dies, std::uint64_t memory_bytes,
+             bool is_guest)
+    : Group(rig, dies, is_guest, rig.ask_owner(start_request(dies, memory_bytes, is_guest))) {}
 
-Group::Group(Rig& rig, std::span<const std::uint32_t> dies, std::vector<posix::Fd> descriptors)
+Group::Group(Rig& rig, std::span<const std::uint32_t> dies, bool is_guest,
+             std::vector<posix::Fd> descriptors)
     : overlap(rig.info().overlap),
       rig_(rig),
+      is_guest_(is_guest),
       channel_(std::move(descriptors.at(protocol::kGroupChannel))),
       region_(descriptors.at(protocol::kGroupRegion).get(), protocol::Mapping::Access::kWrite),
       memory_(worker::die_memory_in(region_.bytes(), dies.size())),
@@ -144,13 +149,13 @@ Group::Group(Rig& rig, std::span<const std::uint32_t> dies, std::vector<posix::F
   for (std::uint32_t member = 0; member < dies.size(); ++member) {
     const std::size_t place = protocol::kFirstDoorbell + member;
     members_.push_back(make_member(
-        member, dies[member],
+        member, protocol::die_at(dies[member]),
         place < descriptors.size() ? std::span(&descriptors[place], 1) : std::span<posix::Fd>()));
   }
 }
 
 Group::Group(Rig& rig, protocol::KeptGroup kept)
-    : Group(rig, kept.dies, std::move(kept.descriptors)) {
+    : Group(rig, kept.dies, kept.dies.at(0) >= protocol::kMaxDies, std::move(kept.descriptors)) {
   for (const DieNews& news : kept.losses) note(news);
   while (protocol::wait_readable(channel_.fd(), Clock::now())) hear_owner();
 }
@@ -206,14 +211,14 @@ void Group::retire(std::uint32_t member) {
   if (failure_) std::rethrow_exception(failure_);
   Member& leaver = *members_[member];
   if (leaver.is_vacant_) return;
-  channel_.send(VisitRequest{VisitRequest::Kind::kRetire, leaver.index()});
+  channel_.send(VisitRequest{VisitRequest::Kind::kRetire, place_on(leaver.index())});
   const Time deadline = Clock::now() + kRetirement;
   while (!leaver.is_vacant_) {
     if (!protocol::wait_readable(channel_.fd(), deadline)) {
       fail(leaver.label() + "the owner has not retired its worker");
     }
     const DieNews news = hear_owner();
-    leaver.is_vacant_ = news.kind == DieNews::Kind::kVacant && news.die == leaver.index();
+    leaver.is_vacant_ = news.kind == DieNews::Kind::kVacant && news.die == place_on(leaver.index());
   }
   if (leaver.loss_ && leaver.loss_->loss == protocol::Loss::kUnusable && !leaver.is_loss_told_) {
     leaver.throw_loss();
@@ -224,8 +229,9 @@ void Group::replace(std::uint32_t member, std::uint32_t die) {
   const Member& old = *members_[member];
   if (!old.is_vacant_) throw std::logic_error("a worker is replaced before it is retired");
   std::construct_at(&old.queue());
-  std::vector<posix::Fd> doorbell = rig_.ask_owner(
-      {.kind = protocol::ControlRequest::Kind::kStartWorker, .dies = {old.index(), die}});
+  std::vector<posix::Fd> doorbell =
+      rig_.ask_owner({.kind = protocol::ControlRequest::Kind::kStartWorker,
+                      .dies = {place_on(old.index()), place_on(die)}});
   members_[member] = make_member(member, die, doorbell);
 }
 
@@ -254,7 +260,7 @@ DieNews Group::hear_owner() {
 
 void Group::note(const DieNews& news) {
   for (const auto& member : members_) {
-    if (news.kind != DieNews::Kind::kLost || member->index() != news.die) continue;
+    if (news.kind != DieNews::Kind::kLost || place_on(member->index()) != news.die) continue;
     member->note_loss(news.loss, protocol::get_text(news.cause));
   }
 }

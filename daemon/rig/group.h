@@ -72,7 +72,9 @@ class Member final : public worker::Caller {
 class Group {
  public:
   // Starts a worker for each die. `memory_bytes` are zeroed, and shared with each die as it opens.
-  Group(Rig& rig, std::span<const std::uint32_t> dies, std::uint64_t memory_bytes);
+  // A guest's workers leave the dies free for another group.
+  Group(Rig& rig, std::span<const std::uint32_t> dies, std::uint64_t memory_bytes,
+        bool is_guest = false);
   // Takes over an earlier server's workers.
   Group(Rig& rig, protocol::KeptGroup kept);
   // Returns when the owner has retired the workers.
@@ -118,13 +120,16 @@ class Group {
     void shut_down() const;
   };
 
-  Group(Rig& rig, std::span<const std::uint32_t> dies, std::vector<posix::Fd> descriptors);
+  Group(Rig& rig, std::span<const std::uint32_t> dies, bool is_guest,
+        std::vector<posix::Fd> descriptors);
+  std::uint32_t place_on(std::uint32_t die) const { return protocol::place_on(die, is_guest_); }
   std::unique_ptr<Member> make_member(std::uint32_t member, std::uint32_t die,
                                       std::span<posix::Fd> doorbell);
   protocol::DieNews hear_owner();
   void note(const protocol::DieNews& news);
 
   Rig& rig_;
+  bool is_guest_;
   Line channel_;
   protocol::Mapping region_;
   std::span<std::byte> memory_;

@@ -33,6 +33,9 @@ Description describe(const arch::Model& model, const Language& language) {
           .parameters = model.facts().parameters,
           .weight_bytes = model.facts().weight_bytes,
           .fingerprint = model.fingerprint(),
+          .width = model.facts().width,
+          .pooling = model.facts().pooling,
+          .is_bidirectional = model.facts().is_bidirectional,
           .calls_tools = chat && chat->call_syntax() != chat::CallSyntax::kNone,
           .reasons = chat && reasons(*chat),
           .fills_in = find_infill_markers(language.tokenizer).has_value()};

@@ -18,6 +18,9 @@ struct Description {
   std::uint64_t parameters = 0;
   std::uint64_t weight_bytes = 0;
   std::uint64_t fingerprint = 0;
+  std::uint32_t width = 0;
+  arch::Pooling pooling = arch::Pooling::kNone;
+  bool is_bidirectional = false;
   bool calls_tools = false;
   bool reasons = false;
   bool fills_in = false;

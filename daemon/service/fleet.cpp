@@ -33,6 +33,14 @@ void refuse_unreachable(const std::string& source, const config::Config& config)
   }
 }
 
+bool is_known_guest(const launch::Session& session, const config::Model& model) {
+  try {
+    return !session.open_model(model.options, {}, /*may_download=*/false).facts().generates();
+  } catch (const std::exception&) {
+    return false;  // It is yet to be fetched, or its own load will say what is wrong.
+  }
+}
+
 }  // namespace
 
 const char* name_of(Health health) {
@@ -44,7 +52,8 @@ const char* name_of(Health health) {
 Fleet::Fleet(launch::Session& session, const config::Config& config)
     : commons_(new Commons{.session = session, .config = config}),
       notebook_(session.rig().take_notebook(), commons_->config) {
-  Notes notes = notebook_.read().value_or(first_notes());
+  std::optional<Notes> inherited = notebook_.read();
+  Notes notes = inherited ? std::move(*inherited) : first_notes();
   commons_->residency = Residency(notes.roster);
   std::map<std::string, std::optional<pipeline::KeptModel>> kept;
   for (const std::string& name : notes.barred) lobby_->bar(name);
@@ -77,6 +86,12 @@ Notes Fleet::first_notes() const {
   // Models that name their dies choose first, so that no other takes those.
   std::stable_partition(notes.models.begin(), notes.models.end(),
                         [](const config::Model& model) { return !model.options.die_ids.empty(); });
+  // Guests choose before all, since another model would leave them no memory.
+  if (notes.models.size() > 1) {
+    std::ranges::stable_partition(notes.models, [this](const config::Model& model) {
+      return model.preload && is_known_guest(commons_->session, model);
+    });
+  }
   for (const config::Model& model : notes.models) {
     if (!model.preload) notes.cold.insert(model.name);
   }

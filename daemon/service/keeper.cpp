@@ -13,6 +13,9 @@ namespace diemux::service {
 
 using rig::Roster;
 
+// A die's free memory allows for one CUDA context. This is assumed for a second.
+constexpr std::uint64_t kContextBytes = std::uint64_t{200} << 20;
+
 DieSet Keeper::inherit(pipeline::KeptModel kept) {
   DieSet loaded;
   const pipeline::Manifest& manifest = pipeline::Manifest::of(*kept.group);
@@ -36,7 +39,7 @@ bool Keeper::open(const hub::OnProgress& on_progress, bool may_download) {
 }
 
 split::Plan Keeper::make_plan(const Roster& roster, std::span<const std::uint32_t> busy_dies,
-                              bool may_borrow) const {
+                              bool may_borrow, const DieBytes& neighbours) const {
   rig::RigInfo rig = session_.rig().info();
   rig.unusable.clear();
   for (const rig::RigDie& die : rig.dies) {
@@ -45,6 +48,9 @@ split::Plan Keeper::make_plan(const Roster& roster, std::span<const std::uint32_
     rig.unusable[die.index] = state == Roster::State::kDisabled ? "disabled" : "set aside";
   }
   split::PlanRequest request = launch::plan_request(rig, settings_.options, busy_dies);
+  for (split::Candidate& die : request.dies) {
+    die.free_bytes -= std::min(die.free_bytes, neighbours.at(die.id));
+  }
   request.sequences =
       settings_.parallel.value_or(split::default_sequences(request.die_count.value_or(1)));
   request.snapshots = settings_.snapshots;
@@ -53,10 +59,10 @@ split::Plan Keeper::make_plan(const Roster& roster, std::span<const std::uint32_
 }
 
 bool Keeper::misses(DieSet borrowers, const Roster& roster,
-                    std::span<const std::uint32_t> busy_dies) const {
+                    std::span<const std::uint32_t> busy_dies, const DieBytes& neighbours) const {
   const auto context_beside = [&](std::span<const std::uint32_t> busy) -> std::uint32_t {
     try {
-      return make_plan(roster, busy, false).capacity.context;
+      return make_plan(roster, busy, false, neighbours).capacity.context;
     } catch (const split::PlanError&) {
       return 0;
     }
@@ -80,9 +86,12 @@ std::vector<Berth> Keeper::berths_of(const split::Plan& plan) const {
   rig::RigInfo whole_rig = session_.rig().info();
   whole_rig.unusable.clear();
   const split::PlanRequest request = launch::plan_request(whole_rig, settings_.options);
+  const std::uint64_t overhead =
+      whole_rig.backend == rig::Backend::kCpu ? 0 : request.reserve_bytes + kContextBytes;
   std::vector<Berth> berths;
   for (const split::Placement& stage : plan.placements) {
-    Berth& berth = berths.emplace_back(Berth{.die = stage.die.id});
+    Berth& berth = berths.emplace_back(
+        Berth{.die = stage.die.id, .bytes = stage.footprint.total() + overhead});
     if (plan.division.has_peers) continue;  // Only its own card will do.
     for (const std::uint32_t die : split::stand_ins_for(stage, request)) berth.stand_ins.set(die);
   }

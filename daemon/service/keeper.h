@@ -27,10 +27,10 @@ class Keeper {
   bool open(const hub::OnProgress& on_progress, bool may_download);
   // Throws split::PlanError if there is no room.
   split::Plan make_plan(const rig::Roster& roster, std::span<const std::uint32_t> busy_dies,
-                        bool may_borrow) const;
+                        bool may_borrow, const DieBytes& neighbours = {}) const;
   // Whether it would fit, or have more context, if the `borrowers` among the busy dies were free.
-  bool misses(DieSet borrowers, const rig::Roster& roster,
-              std::span<const std::uint32_t> busy_dies) const;
+  bool misses(DieSet borrowers, const rig::Roster& roster, std::span<const std::uint32_t> busy_dies,
+              const DieBytes& neighbours) const;
   // The dies that it could use, if it had the rig to itself; none if it would not fit even so.
   DieSet wanted_dies(const rig::Roster& roster) const;
   std::vector<Berth> berths_of(const split::Plan& plan) const;

@@ -5,7 +5,9 @@
 namespace diemux::service {
 
 Language::Language(const gguf::File& file, const std::string& chat_template)
-    : tokenizer(text::read_vocabulary(file)), grammars(tokenizer) {
+    : tokenizer(text::read_vocabulary(file)),
+      grammars(tokenizer),
+      rerank_template(file.metadata().get_or<std::string>("tokenizer.chat_template.rerank", "")) {
   if (!chat_template.empty()) {
     chat.emplace(chat_template, tokenizer);
     return;

@@ -19,6 +19,7 @@ struct Language {
   grammar::Compiler grammars;
   std::optional<chat::ChatTemplate> chat;
   std::string why_no_chat;
+  std::string rerank_template;  // With {query} and {document}. Empty if the file has none.
 };
 
 }  // namespace diemux::service

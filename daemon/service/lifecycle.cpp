@@ -127,19 +127,20 @@ void Lifecycle::take_stock(Time now) {
 // Gives each a die, its own if that is still usable; or changes nothing.
 bool Lifecycle::fill_empty_stages() {
   std::vector<Stage> filled = stages_;
-  DieSet vacant = residency_.vacant();
+  // Only a new plan can tell whether a stage fits beside a neighbour.
+  DieSet empty = residency_.vacant(false) & residency_.vacant(true);
   for (Stage& stage : filled) {
     if (stage.condition != Condition::kEmpty) continue;
     stage.condition = Condition::kLoading;
     if (residency_.is_usable(stage.berth.die)) continue;
-    DieSet choices = stage.berth.stand_ins & vacant;
+    DieSet choices = stage.berth.stand_ins & empty;
     for (std::uint32_t die = 0; die < choices.size(); ++die) {
       if (stage.claimed[die] && residency_.is_usable(die)) choices.set(die);
     }
     if (choices.none()) return false;
     stage.berth.die = first_of(choices);
     stage.claimed.set(stage.berth.die);
-    vacant.reset(stage.berth.die);
+    empty.reset(stage.berth.die);
   }
   stages_ = std::move(filled);
   update_claims();
@@ -166,9 +167,11 @@ void Lifecycle::done() {
 }
 
 bool Lifecycle::planned(std::vector<Berth> berths, bool borrows) {
-  const DieSet available = residency_.vacant() | residency_.held_by(tenant_);
+  const DieSet available = vacant() | residency_.held_by(tenant_);
+  const DieBytes neighbours = residency_.neighbours_of(tenant_);
   const auto is_available = [&](const Berth& berth) {
-    return available[berth.die] && residency_.is_usable(berth.die);
+    return available[berth.die] && residency_.is_usable(berth.die) &&
+           neighbours[berth.die] <= neighbours_[berth.die];
   };
   if (!std::ranges::all_of(berths, is_available)) return false;
   residency_.leave_queue(tenant_);
@@ -238,14 +241,15 @@ ModelState Lifecycle::state() const {
 Sighting Lifecycle::sighting(DieSet usable) const {
   using Presence = Sighting::Presence;
   const DieSet held = residency_.held_by(tenant_);
-  if (unloading_) return {Presence::kLeaving, held};
+  const bool is_guest = residency_.is_guest(tenant_);
+  if (unloading_) return {Presence::kLeaving, held, is_guest};
   if (is_over()) return {Presence::kFailed};
-  if (has_served_) return {Presence::kServing, held};
+  if (has_served_) return {Presence::kServing, held, is_guest};
   // Otherwise it has yet to try the dies that were last set free.
   const bool has_tried =
       task_.kind == Kind::kWait && task_.is_last_try && planning_version_ == residency_.version();
-  return has_tried && waits_for_room() ? Sighting{Presence::kLacksRoom, usable}
-                                       : Sighting{Presence::kArriving, held};
+  return has_tried && waits_for_room() ? Sighting{Presence::kLacksRoom, usable, is_guest}
+                                       : Sighting{Presence::kArriving, held, is_guest};
 }
 
 std::vector<std::uint32_t> Lifecycle::dies() const {
@@ -276,9 +280,16 @@ void Lifecycle::adopt(const std::vector<Berth>& berths) {
 // The owner counts a die as a group's until its place has been given to another.
 void Lifecycle::update_claims() {
   DieSet dies;
-  for (const Stage& stage : stages_) dies |= stage.claimed;
-  for (const Berth& berth : next_berths_) dies.set(berth.die);
-  residency_.hold(tenant_, dies);
+  DieBytes bytes{};
+  const auto claim = [&](DieSet some, std::uint64_t each) {
+    dies |= some;
+    for (std::uint32_t die = 0; die < some.size(); ++die) {
+      if (some[die]) bytes[die] = std::max(bytes[die], each);
+    }
+  };
+  for (const Stage& stage : stages_) claim(stage.claimed, stage.berth.bytes);
+  for (const Berth& berth : next_berths_) claim(DieSet().set(berth.die), berth.bytes);
+  residency_.hold(tenant_, dies, bytes);
 }
 
 }  // namespace diemux::service

@@ -22,7 +22,8 @@ inline constexpr protocol::Duration kLongestAsking = std::chrono::minutes(15);
 // Where one die's share of a plan goes. Here each such share is called a stage.
 struct Berth {
   std::uint32_t die = 0;
-  DieSet stand_ins;  // The dies that could take the stage as it is.
+  DieSet stand_ins;         // The dies that could take the stage as it is.
+  std::uint64_t bytes = 0;  // That it leaves no neighbour.
 };
 
 struct Task {
@@ -65,12 +66,14 @@ class Lifecycle {
 
   // Exactly one of these five follows each task but kWait and kEnd, unless it was broken off.
   void done();
-  // False if another model has taken one of the dies meanwhile.
+  // False if another model has taken one of the dies, or some of its memory, meanwhile.
   bool planned(std::vector<Berth> berths, bool borrows = false);
   void found_no_room(const std::string& why);
   void needs_borrowed_dies(protocol::Time now);
   void failed(const rig::Failure& failure, protocol::Time now);
 
+  // Before inherit(), or before a plan while it has no dies. See Residency.
+  void set_guest(bool is_guest) { residency_.set_guest(tenant_, is_guest); }
   // After kOpen: the inherited weights are of another file.
   void disown_weights() { must_release_ = !stages_.empty(); }
   // At any time.
@@ -96,6 +99,8 @@ class Lifecycle {
   std::vector<std::uint32_t> dies() const;
   bool is_asked_for_dies() const { return residency_.is_asked(tenant_); }
   DieSet borrowers_dies() const { return residency_.held_by_borrowers(tenant_); }
+  // What a plan must leave on each die.
+  const DieBytes& count_neighbours() { return neighbours_ = residency_.neighbours_of(tenant_); }
   std::vector<std::uint32_t> others_dies() const { return residency_.held_by_others(tenant_); }
 
  private:
@@ -121,6 +126,7 @@ class Lifecycle {
   void give_up(const std::string& cause);
   void adopt(const std::vector<Berth>& berths);
   void update_claims();
+  DieSet vacant() const { return residency_.vacant(residency_.is_guest(tenant_)); }
 
   Residency& residency_;
   Settings settings_;
@@ -142,7 +148,8 @@ class Lifecycle {
   protocol::Time resume_at_;
   std::optional<protocol::Time> deadline_;  // Set while it recovers.
   std::uint64_t planning_version_ = 0;      // Of the residency, as the last kPlan began.
-  std::optional<std::string> no_room_;      // Why that one failed.
+  DieBytes neighbours_{};
+  std::optional<std::string> no_room_;  // Why the last kPlan failed.
   bool has_given_up_ = false;
   std::optional<std::string> unloading_;
 };

@@ -36,10 +36,24 @@ void Residency::leave_queue(Tenant tenant) {
   if (std::erase(queue_, tenant) > 0) ++version_;
 }
 
-DieSet Residency::vacant() const {
+void Residency::set_guest(Tenant tenant, bool is_guest) {
+  if (held_by(tenant).any()) throw std::logic_error("a model would change its kind on its dies");
+  guests_.erase(tenant);
+  if (is_guest) guests_.insert(tenant);
+}
+
+DieBytes Residency::neighbours_of(Tenant tenant) const {
+  DieBytes bytes{};
+  for (std::uint32_t die = 0; die < kMaxDies; ++die) {
+    bytes[die] = holders_[protocol::neighbour_of(place_of(tenant, die))].bytes;
+  }
+  return bytes;
+}
+
+DieSet Residency::vacant(bool for_guest) const {
   DieSet dies;
   for (std::uint32_t die = 0; die < kMaxDies; ++die) {
-    dies[die] = holders_[die] == 0 && is_usable(die);
+    dies[die] = holders_[protocol::place_on(die, for_guest)].tenant == 0 && is_usable(die);
   }
   return dies;
 }
@@ -47,24 +61,29 @@ DieSet Residency::vacant() const {
 std::vector<std::uint32_t> Residency::held_by_others(Tenant tenant) const {
   std::vector<std::uint32_t> dies;
   for (std::uint32_t die = 0; die < kMaxDies; ++die) {
-    if (holders_[die] != 0 && holders_[die] != tenant) dies.push_back(die);
+    const Tenant holder = holders_[place_of(tenant, die)].tenant;
+    if (holder != 0 && holder != tenant) dies.push_back(die);
   }
   return dies;
 }
 
 DieSet Residency::held_by(Tenant tenant) const {
   DieSet dies;
-  for (std::uint32_t die = 0; die < kMaxDies; ++die) dies[die] = holders_[die] == tenant;
+  for (std::uint32_t die = 0; die < kMaxDies; ++die) {
+    dies[die] = holders_[place_of(tenant, die)].tenant == tenant;
+  }
   return dies;
 }
 
-void Residency::hold(Tenant tenant, DieSet dies) {
-  const DieSet held = held_by(tenant);
+void Residency::hold(Tenant tenant, DieSet dies, const DieBytes& bytes) {
   for (std::uint32_t die = 0; die < kMaxDies; ++die) {
-    if (dies[die] == held[die]) continue;
-    if (dies[die] && holders_[die] != 0) throw std::logic_error("a die would have two models");
-    holders_[die] = dies[die] ? tenant : 0;
-    ++version_;
+    Holder& holder = holders_[place_of(tenant, die)];
+    if (holder.tenant != 0 && holder.tenant != tenant) {
+      if (dies[die]) throw std::logic_error("a die would have two models");
+      continue;
+    }
+    const Holder wanted = dies[die] ? Holder{tenant, bytes[die]} : Holder{};
+    if (std::exchange(holder, wanted) != wanted) ++version_;
   }
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
 // Which model has which dies. Pure.
+//
+// A die holds at most one model that generates, and one guest: a model that embeds or reranks.
+// Each sees only its own kind as an obstacle, and the other as memory that is taken.
 
 #include <array>
 #include <bitset>
@@ -15,6 +18,7 @@
 namespace diemux::service {
 
 using DieSet = std::bitset<protocol::kMaxDies>;
+using DieBytes = std::array<std::uint64_t, protocol::kMaxDies>;
 
 class Residency {
  public:
@@ -37,12 +41,18 @@ class Residency {
   bool must_wait(Tenant tenant) const;
   void leave_queue(Tenant tenant);
 
+  // While it holds no die.
+  void set_guest(Tenant tenant, bool is_guest);
+  bool is_guest(Tenant tenant) const { return guests_.contains(tenant); }
+  // What the models of the other kind take.
+  DieBytes neighbours_of(Tenant tenant) const;
+
   // Usable, and nobody's.
-  DieSet vacant() const;
+  DieSet vacant(bool for_guest = false) const;
   std::vector<std::uint32_t> held_by_others(Tenant tenant) const;
   DieSet held_by(Tenant tenant) const;
   // Gives it exactly `dies`, of which none may be another's.
-  void hold(Tenant tenant, DieSet dies);
+  void hold(Tenant tenant, DieSet dies, const DieBytes& bytes = {});
 
   // A model borrows spare dies only while no other is about to need dies.
   bool may_borrow(Tenant tenant) const;
@@ -55,13 +65,25 @@ class Residency {
   bool is_anyone_asking() const { return !askers_.empty(); }
 
  private:
+  struct Holder {
+    Tenant tenant = 0;  // 0 for none.
+    std::uint64_t bytes = 0;
+
+    bool operator==(const Holder&) const = default;
+  };
+
+  std::uint32_t place_of(Tenant tenant, std::uint32_t die) const {
+    return protocol::place_on(die, is_guest(tenant));
+  }
+
   rig::Roster roster_;
   std::uint64_t version_ = 0;
   Tenant last_tenant_ = 0;
   std::deque<Tenant> queue_;
   std::set<Tenant> borrowers_;
   std::set<Tenant> askers_;
-  std::array<Tenant, protocol::kMaxDies> holders_{};  // 0 for none.
+  std::set<Tenant> guests_;
+  std::array<Holder, protocol::kMaxPlaces> holders_{};
 };
 
 }  // namespace diemux::service

@@ -134,6 +134,11 @@ void Rota::make_room(const Entry& newcomer, Time now, Orders& orders) {
     is_any_arriving = is_any_arriving || !place.ready_at;
   }
   if (in_the_way.empty() && !is_any_arriving) orders.give_up = newcomer.first;
+  // One of the other kind only takes memory, so it goes last.
+  const auto is_other_kind = [&](const Entry* entry) {
+    return entry->second.seen.is_guest != newcomer.second.seen.is_guest;
+  };
+  if (!std::ranges::all_of(in_the_way, is_other_kind)) std::erase_if(in_the_way, is_other_kind);
   std::ranges::sort(in_the_way, {}, [](const Entry* entry) { return entry->second.used_at; });
   for (Entry* entry : in_the_way) {
     // Its waiters are about to go in.

@@ -31,6 +31,7 @@ struct Sighting {
 
   Presence presence = Presence::kAbsent;
   DieSet dies;  // Those that it holds; or, if it lacks room, those that it could use.
+  bool is_guest = false;
 };
 
 class Rota {

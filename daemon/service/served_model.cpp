@@ -40,6 +40,7 @@ ServedModel::ServedModel(config::Model settings, std::shared_ptr<Commons> common
            .waits_for_room = occasion != Occasion::kOperator}) {
   if (kept) {
     status_.plan = kept->plan;
+    lifecycle_.set_guest(status_.plan.is_guest());
     lifecycle_.inherit(keeper_.berths_of(status_.plan), keeper_.inherit(std::move(*kept)),
                        status_.plan.frugal_context > 0);
   }
@@ -196,7 +197,9 @@ void ServedModel::open() {
   const bool fits_weights = keeper_.open(progress_reporter(), may_download_);
   const arch::Model& model = keeper_.model();
   language_ = std::make_unique<Language>(model.file(), settings_.chat_template);
-  if (!language_->chat) spdlog::warn("{}: {}", settings_.name, language_->why_no_chat);
+  if (!language_->chat && model.facts().generates()) {
+    spdlog::warn("{}: {}", settings_.name, language_->why_no_chat);
+  }
   const kernels::Sampling recommended = arch::recommended_sampling(model.file().metadata());
   Description description = describe(model, *language_);
 
@@ -211,19 +214,21 @@ void ServedModel::plan(const Task& task) {
   const bool is_last_try = task.is_last_try;
   std::unique_lock lock(commons_->mutex);
   const rig::Roster roster = commons_->residency.roster();
-  const std::vector<std::uint32_t> busy_dies = lifecycle_.others_dies();
   const bool has_dies = !lifecycle_.dies().empty();
+  if (!has_dies) lifecycle_.set_guest(!keeper_.model().facts().generates());
+  const std::vector<std::uint32_t> busy_dies = lifecycle_.others_dies();
+  const DieBytes neighbours = lifecycle_.count_neighbours();
   const DieSet borrowers = lifecycle_.borrowers_dies();
   const bool waits_for_room = lifecycle_.waits_for_room();
   lock.unlock();
-  if (task.may_ask && keeper_.misses(borrowers, roster, busy_dies)) {
+  if (task.may_ask && keeper_.misses(borrowers, roster, busy_dies, neighbours)) {
     spdlog::info("{} waits for other models to give their spare dies back", settings_.name);
     lock.lock();
     return lifecycle_.needs_borrowed_dies(Clock::now());
   }
   split::Plan plan;
   try {
-    plan = keeper_.make_plan(roster, busy_dies, task.may_borrow);
+    plan = keeper_.make_plan(roster, busy_dies, task.may_borrow, neighbours);
     if (!is_last_try && plan.capacity.context <= engine_.counts().longest) {
       throw split::PlanError("the dies that are left have no room for the longest request");
     }

@@ -29,7 +29,7 @@ class Worker {
       protocol::wait_readable(start_.doorbell.fd(), protocol::kNever);
       start_.doorbell.answer();
       // Before any destructor: the driver cleans up as the process ends, while it has the slot.
-      if (bulletin_.dies[start_.die].retire != 0) _exit(0);
+      if (bulletin_.dies[start_.place].retire != 0) _exit(0);
       const bool allocated = executor_.drain(lease());
       read_sensors(lease());
       if (start_.exclusive) start_.owner.send(protocol::Release{queue_.made, allocated});

@@ -88,6 +88,8 @@ struct Plan {
   // If it has spare dies, the context that it would have without them. Otherwise 0.
   std::uint32_t frugal_context = 0;
 
+  // A model that embeds or reranks shares its dies with one that generates.
+  bool is_guest() const { return capacity.returns_rows != 0; }
   std::uint32_t stage_count() const { return placements.size() / division.ranks; }
   std::vector<Candidate> dies() const;
   std::vector<std::uint32_t> die_ids() const;

@@ -24,7 +24,7 @@ def refusal(model, tmp_path, *options):
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [
-        ("general.architecture", "gemma3", "architecture 'gemma3' is not supported"),
+        ("general.architecture", "phi3", "architecture 'phi3' is not supported"),
         ("qwen35moe.rope.scaling.type", "longrope", "rope scaling 'longrope'"),
         ("qwen35moe.rope.scaling.factor", -4.0, "scaling.factor is -4"),
         ("qwen35moe.rope.scaling.yarn_log_multiplier", 0.1, "yarn_log_multiplier is 0.1"),
@@ -38,7 +38,7 @@ def refusal(model, tmp_path, *options):
         ("qwen35moe.attention.head_count_kv", 3, "head_count_kv is 3"),
         ("qwen35moe.attention.head_count_kv", [2, 0], "head_count_kv is 0"),
         ("qwen35moe.attention.head_count_kv", [2], "no entry for layer 1"),
-        ("qwen35moe.attention.key_length", 512, "key_length is 512"),
+        ("qwen35moe.attention.key_length", 1024, "key_length is 1024"),
         ("qwen35moe.attention.value_length", 64, "value_length is 64"),
         ("qwen35moe.ssm.conv_kernel", 3, "conv_kernel is 3"),
         ("qwen35moe.ssm.state_size", 16, "state_size is 16"),

@@ -8,6 +8,7 @@ import pytest
 from support.binary import diemux
 from support.daemon import read_events
 from support.guest import STAND_IN, boot
+from support.tiny_model import Spec, TinyModel
 
 pytestmark = pytest.mark.unsanitized("the program would not fit in the guest")
 
@@ -23,6 +24,9 @@ LOW = "low=0xa0000000 low_size=0x1000000"
 def machine(tmp_path_factory):
     files = {"/model.gguf": tmp_path_factory.mktemp("board") / "model.gguf"}
     diemux("synth", "--shape", "tiny-llama", "--quant", "Q8_0", "--out", files["/model.gguf"])
+    embedder = TinyModel(Spec("qwen3").narrow())
+    embedder.keys["qwen3.pooling_type"] = 3
+    files["/embedder.gguf"] = embedder.save(files["/model.gguf"].with_name("embedder.gguf"))
     with boot(cards=2, devices=["e1000,addr=10.0,romfile="], files=files) as guest:
         guest.state_at_boot = guest.pci_state()
         yield guest
@@ -254,10 +258,10 @@ def test_the_layout_never_changes_under_a_driver(guest):
 
 
 @contextmanager
-def serving(guest):
+def serving(guest, more=""):
     guest.run(UP_QUICKLY)
     options = "--model /model.gguf --backend cpu --dies 4 --ctx 256 --listen 127.0.0.1:8080"
-    guest.run(f"diemux serve {options} --rig swap >/tmp/log 2>&1 & echo $! >/tmp/owner")
+    guest.run(f"diemux serve {options} {more} --rig swap >/tmp/log 2>&1 & echo $! >/tmp/owner")
     try:
         guest.wait_until("wget -qO- http://127.0.0.1:8080/health || ! kill -0 $(cat /tmp/owner)")
         yield
@@ -282,6 +286,23 @@ def test_the_daemon_answers_through_the_real_slot(guest):
         assert json.loads(reply)["usage"]["completion_tokens"] == 8
         assert swaps(guest) - before >= 8 * 4
         assert "another process holds the slot" in guest.run("diemux rig down", expect=1).stderr
+
+
+def test_two_models_share_a_die_in_the_real_slot(guest):
+    embed = (
+        "wget -qO- --header 'Content-Type: application/json' --post-data "
+        """'{"model": "embedder", "input": [5, 6, 7]}' http://127.0.0.1:8080/v1/embeddings"""
+    )
+    with serving(guest, "--model-folder /"):
+        write = completion(model="model", max_tokens=8)
+        text = json.loads(guest.run(write).stdout)["choices"]
+        guest.run("diemux load /embedder.gguf --name embedder --die-ids 1")
+        vector = guest.run(embed).stdout
+        assert json.loads(guest.run(write).stdout)["choices"] == text
+        assert guest.run(embed).stdout == vector
+        assert [die["index"] for die in guest.json("diemux status")["dies"] if "guest" in die] == [
+            1
+        ]
 
 
 def test_a_stream_outlives_a_worker_in_the_real_slot(guest):

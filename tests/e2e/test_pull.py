@@ -183,7 +183,7 @@ def test_a_wait_of_an_hour_is_left_to_the_user(hub):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "kind", "cause"), [("gemma3", "F32", "'gemma3'"), ("llama", "I32", "is I32")]
+    ("architecture", "kind", "cause"), [("phi3", "F32", "'phi3'"), ("llama", "I32", "is I32")]
 )
 def test_a_file_that_cannot_run_is_refused_from_its_header(hub, cache, architecture, kind, cause):
     import gguf

@@ -71,13 +71,17 @@ http::Response post_show(const http::Request& request, service::Fleet& fleet) {
   const Card card =
       require_card(fleet, body.text(is_something(body["model"]) ? "model" : "name").value_or(""));
   const service::Description& model = card.description;
-  Json capabilities = Json::array({"completion"});
-  if (model.calls_tools) capabilities.push_back("tools");
-  if (model.reasons) capabilities.push_back("thinking");
-  if (model.fills_in) capabilities.push_back("insert");
+  Json capabilities = Json::array();
+  const bool generates = model.pooling == arch::Pooling::kNone;
+  if (model.pooling != arch::Pooling::kRank)
+    capabilities.push_back(generates ? "completion" : "embedding");
+  if (generates && model.calls_tools) capabilities.push_back("tools");
+  if (generates && model.reasons) capabilities.push_back("thinking");
+  if (generates && model.fills_in) capabilities.push_back("insert");
   Json facts = {{"general.architecture", model.architecture},
                 {"general.basename", card.name},
                 {"general.parameter_count", model.parameters}};
+  if (model.width > 0) facts[model.architecture + ".embedding_length"] = model.width;
   if (card.context > 0) facts[model.architecture + ".context_length"] = card.context;
   return json_response(
       {{"modelfile", ""},

@@ -125,6 +125,21 @@ TEST(Arbiter, LeavesAWorkerAloneIfItsDieCannotGetTheSlot) {
   EXPECT_THAT(world.ended, ElementsAre(1));
 }
 
+TEST(Arbiter, AGuestNeedsNoSwapAndIsPausedWithItsHost) {
+  World world(kDies);
+  const std::uint32_t guest = protocol::place_on(1, true);
+  world.add(guest);
+  for (const std::uint32_t place : {1U, guest}) {
+    world.ask(place);
+    world.run_visits();
+  }
+  EXPECT_EQ(world.bulletin->swaps, 1U);
+  EXPECT_THAT(world.running, ElementsAre(1, guest));
+  world.ask(2);
+  world.run_visits();
+  EXPECT_THAT(world.running, ElementsAre(2));
+}
+
 TEST(Arbiter, AWorkerThatWillNotDiePinsTheSlot) {
   World world(kDies);
   world.unstoppable = world.unkillable = {0};
@@ -144,7 +159,7 @@ TEST(Arbiter, KeepsTheSlotRuleUnderRandomRequestsAndFaults) {
     const std::array faults{&world.unreachable, &world.unstoppable, &world.unkillable,
                             &world.unbindable};
     for (int event = 0; event < 200; ++event) {
-      const std::uint32_t die = random() % kDies;
+      const std::uint32_t die = protocol::place_on(random() % kDies, random() % 3 == 0);
       const std::uint32_t draw = random() % 100;
       if (draw < 40) world.ask(die, random() % 4);
       if (draw >= 40 && draw < 75 && world.visiting) world.release();
@@ -160,10 +175,13 @@ TEST(Arbiter, KeepsTheSlotRuleUnderRandomRequestsAndFaults) {
       }
       world.arbiter.advance();
     }
-    for (std::uint32_t die = 0; die < kDies; ++die) world.arbiter.retire(die);
+    for (std::uint32_t place = 0; place < protocol::kMaxPlaces; ++place)
+      world.arbiter.retire(place);
     world.time += Arbiter::kLastVisit;
     EXPECT_EQ(world.arbiter.advance(), protocol::kNever);
-    for (std::uint32_t die = 0; die < kDies; ++die) EXPECT_FALSE(world.arbiter.has_worker(die));
+    for (std::uint32_t place = 0; place < protocol::kMaxPlaces; ++place) {
+      EXPECT_FALSE(world.arbiter.has_worker(place));
+    }
   }
 }
 

@@ -70,14 +70,15 @@ TEST(Records, AreRefusedOutOfRange) {
   EXPECT_TRUE(arrives(group_of({3, 15})));
   EXPECT_FALSE(arrives(group_of({})));
   EXPECT_FALSE(arrives(group_of({3, 3})));
-  EXPECT_FALSE(arrives(group_of({16})));
+  EXPECT_FALSE(arrives(group_of({32})));
+  EXPECT_FALSE(arrives(group_of({1, 17})));
   EXPECT_FALSE(arrives(ControlRequest{.die_count = 17, .region_bytes = 4096}));
   EXPECT_FALSE(arrives(ControlRequest{.die_count = 1, .region_bytes = 4097}));
   EXPECT_FALSE(arrives(ControlRequest{.die_count = 1, .region_bytes = 1ULL << 40}));
   EXPECT_FALSE(arrives(ControlRequest{ControlRequest::Kind{5}, 1, {}, 4096}));
   EXPECT_TRUE(arrives(ControlRequest{.kind = ControlRequest::Kind::kStartWorker, .dies = {3, 15}}));
   EXPECT_FALSE(
-      arrives(ControlRequest{.kind = ControlRequest::Kind::kStartWorker, .dies = {3, 16}}));
+      arrives(ControlRequest{.kind = ControlRequest::Kind::kStartWorker, .dies = {3, 32}}));
 
   ControlRequest open{.kind = ControlRequest::Kind::kOpenModel};
   EXPECT_FALSE(arrives(open));
@@ -87,7 +88,7 @@ TEST(Records, AreRefusedOutOfRange) {
   EXPECT_TRUE(arrives(open));
 
   EXPECT_TRUE(arrives(VisitRequest{.die = 15}));
-  EXPECT_FALSE(arrives(VisitRequest{.die = 16}));
+  EXPECT_FALSE(arrives(VisitRequest{.die = 32}));
   EXPECT_FALSE(arrives(VisitRequest{.kind = VisitRequest::Kind{3}}));
   EXPECT_FALSE(arrives(VisitRequest{.urgency = protocol::kMaxUrgency + 1}));
   EXPECT_FALSE(arrives(VisitRequest{.patience_ms = protocol::kMaxPatienceMs + 1}));

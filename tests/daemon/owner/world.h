@@ -14,7 +14,7 @@ namespace diemux::owner {
 // A slot and its workers, which fail the test whenever the slot rule is broken.
 class World final : public barswap::Slot, public Workers {
  public:
-  // Faults, by die.
+  // Faults. The first is by die, and the others are by place.
   std::set<std::uint32_t> unreachable, unstoppable, unkillable, unbindable;
 
   Time time;
@@ -59,8 +59,8 @@ class World final : public barswap::Slot, public Workers {
     return true;
   }
   void grant(std::uint32_t die) override {
-    EXPECT_EQ(holder(), die);
-    EXPECT_EQ(bulletin->holder, die);
+    EXPECT_EQ(holder(), protocol::die_at(die));
+    EXPECT_EQ(bulletin->holder, protocol::die_at(die));
     EXPECT_FALSE(visiting);
     if (unbindable.contains(die)) throw std::runtime_error("cannot bind");
     running.insert(die);
@@ -69,7 +69,8 @@ class World final : public barswap::Slot, public Workers {
     visiting = die;
   }
   bool end(std::uint32_t die, bool) override {
-    EXPECT_TRUE(!touched.contains(die) || holder() == die) << "ended out of the slot";
+    EXPECT_TRUE(!touched.contains(die) || holder() == protocol::die_at(die))
+        << "ended out of the slot";
     if (visiting == die) visiting.reset();
     if (unkillable.contains(die) && touched.contains(die)) return false;
     running.erase(die);
