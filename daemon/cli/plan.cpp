@@ -129,9 +129,9 @@ int run(const Arguments& arguments) {
   request.takes_spare_dies = launch::gains_from_dies(rig);
 
   const ModelFiles files = open_model_files(arguments.model);
-  warn_of_what_serve_refuses(*files.model);
   const arch::Model model =
       launch::with_drafter(arch::Model(files.model), arguments.model, files.head, files.draft);
+  warn_of_what_serve_refuses(model);
   const split::Plan plan = split::choose_plan(model, request);
   (arguments.json ? print_json : print_text)(
       {arguments, rig, model.facts(), plan, launch::drafter_names(model, plan, arguments.model),

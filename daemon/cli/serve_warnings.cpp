@@ -62,10 +62,11 @@ void warn_of_what_serve_refuses(const config::Config& config) {
 }
 
 // It builds what `serve` does, so the two cannot come to differ.
-void warn_of_what_serve_refuses(const gguf::File& model) {
+void warn_of_what_serve_refuses(const arch::Model& model) {
   try {
-    const service::Language language(model, "");
-    if (!language.chat) hub::warn_on_stderr("`serve` would refuse chats: " + language.why_no_chat);
+    const service::Language language(model.file(), "");
+    if (language.chat || !model.facts().generates()) return;
+    hub::warn_on_stderr("`serve` would refuse chats: " + language.why_no_chat);
   } catch (const std::runtime_error& error) {
     hub::warn_on_stderr(std::string("`serve` would refuse this model: ") + error.what());
   }

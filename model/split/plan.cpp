@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "model/split/seating.h"
 #include "model/split/splitter.h"
@@ -18,6 +19,7 @@ constexpr std::uint32_t kMaxPoolEntries = 65535;  // Their ids have 16 bits.
 constexpr std::uint32_t kMaxContext = kMaxPoolEntries * kPageTokens;
 // Without a given context, another die is taken rather than fall below this.
 constexpr std::uint32_t kUsefulContext = 4096;
+constexpr std::uint32_t kContextBeforeWindows = 32768;
 // Passages are short, and such a model should leave room for others.
 constexpr std::uint32_t kPassageContext = 8192;
 constexpr std::uint32_t kWholePassageContext = 2048;
@@ -117,6 +119,7 @@ class Planner {
     while (shrink_wishes(least)) continue;
     if (const std::optional<Dies> dies = fewest_dies(least)) {
       while (!fit(*dies, pools)) shrink_wishes(pools);
+      if (facts_.has_windows) favour_context(*dies, pools);
       return grow(*dies, pools);
     }
     while (shrink_essentials(least, !request_.context)) {
@@ -140,6 +143,16 @@ class Planner {
   }
 
  private:
+  // A state of windows can take as much memory as 15,000 tokens of context.
+  void favour_context(const Dies& dies, Pools& pools) {
+    const std::uint32_t least =
+        std::exchange(pools.context, std::min(wanted_.context, kContextBeforeWindows));
+    if (least < pools.context) {
+      while (!fit(dies, pools) && shrink_wishes(pools)) continue;
+    }
+    pools.context = least;
+  }
+
   Pools wanted_pools() const {
     const std::uint32_t longest = facts_.needs_whole_text() ? kMostStepRows : kMaxContext;
     const std::uint32_t usual = facts_.generates()          ? kMaxContext

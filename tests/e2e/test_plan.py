@@ -81,7 +81,7 @@ def test_cpu_dies_share_the_hosts_memory(tmp_path):
     ("keys", "warning"),
     [
         ({}, ""),
-        ({"tokenizer.ggml.model": "bert"}, "would refuse this model"),
+        ({"tokenizer.ggml.model": "rwkv"}, "would refuse this model"),
         ({"tokenizer.chat_template": "{% if %}"}, "would refuse chats"),
     ],
 )
@@ -91,3 +91,44 @@ def test_it_warns_of_what_serve_would_refuse(tmp_path, keys, warning):
     path = model.save(tmp_path / "m.gguf")
     messages = diemux("plan", "--model", path, "--rig", "sim", "--backend", "cpu").stderr
     assert warning in messages and ("warning" in messages) == bool(warning)
+
+
+def timed_plan(path, *options):
+    return json.loads(
+        diemux("plan", "--json", "--rig", "sim", "--sim-timed", "--model", path, *options).stdout
+    )
+
+
+def test_gpt_oss_120b_fits_eight_dies_with_a_long_context(tmp_path):
+    path = synth(tmp_path, "gpt-oss-120b", "MXFP4_MOE", "--sparse")
+    found = timed_plan(path, "--dies", 8, "--ctx", 65536, "--split", "layers")
+    # Only the 18 layers without a window keep every token: 8 heads of 64 keys and values, in F16.
+    assert sum(die["kv_bytes"] for die in found["dies"]) == found["kv_tokens"] * 18 * 8 * 64 * 2 * 2
+    assert found["context"] == 65536
+
+
+def test_windows_leave_room_for_a_context(tmp_path):
+    found = timed_plan(
+        synth(tmp_path, "gemma4-26b-a4b", "Q4_K_M", "--sparse"), "--dies", 2, "--split", "layers"
+    )
+    assert found["context"] >= 32768 and found["snapshots"] >= 4
+
+
+def test_layers_that_share_keys_stay_on_one_die(tmp_path):
+    path = synth(tmp_path, "gemma4-e2b", "Q4_K_M", "--sparse")
+    found = timed_plan(path, "--dies", 4, "--split", "layers")
+    assert set(range(13, 35)) <= set(found["dies"][-1]["layers"])
+    refused = diemux(
+        "plan",
+        "--rig",
+        "sim",
+        "--sim-timed",
+        "--model",
+        path,
+        "--dies",
+        15,
+        "--split",
+        "layers",
+        expect=1,
+    )
+    assert "share their keys" in refused.stderr and "--dies 14" in refused.stderr

@@ -1,5 +1,6 @@
 """A model that embeds, on the same die as one that generates."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -85,10 +86,8 @@ def test_a_model_that_would_fill_the_die_leaves_room_for_its_guest(
         daemon.post("/v1/embeddings", model="embedder", input=[5, 6])
         daemon.post(TEXT, model="writer", prompt=[5, 6], max_tokens=2)
         die = wait_for(lambda: [d for d in daemon.status()["dies"] if "guest" in d], "both")[0]
-        assert die["guest"]["allocated_bytes"] > 500 << 20
-        assert (
-            0.8
-            < (die["allocated_bytes"] + die["guest"]["allocated_bytes"]) / die["memory_bytes"]
-            < 0.94
-        )
+        # Timed dies allocate nothing, but the log has each plan.
+        planned = [int(mib) << 20 for mib in re.findall(r"layers \S+, (\d+) MiB", daemon.log())]
+        assert planned[-2] > 1 << 30
+        assert 0.8 < sum(planned[-2:]) / die["memory_bytes"] < 0.94
         assert ("makes room" in daemon.log()) == (preload == "false")
