@@ -149,7 +149,9 @@ def test_a_budget_closes_the_reasoning(daemon):
 def test_a_budget_and_a_continuation_in_a_form_with_control_tokens(tmp_path):
     thought = ["<|channel|>", "analysis", "<|message|>", "one ", "two ", "three"]
     answer = ["<|end|>", "<|start|>", "Done."]
-    model = scripted_model(scripts={"hello": thought, "answer": answer, "rest": ["<|call|>"]})
+    model = scripted_model(
+        scripts={"hello": thought, "answer": answer, "rest": ["<|call|>", "<|return|>"]}
+    )
     model.keys["tokenizer.chat_template"] = template_of("harmony")
     with Daemon("--model", model.save(tmp_path / "harmony.gguf")) as daemon:
         message = daemon.post(CHAT, messages=HI, thinking_budget_tokens=2)["choices"][0]["message"]

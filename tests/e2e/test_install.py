@@ -17,8 +17,8 @@ def prefix(tmp_path_factory):
 
 
 def commands():
-    listing = re.split("subcommands:", diemux("--help").stdout, flags=re.I)[1]
-    return re.findall(r"^  (\S+)", listing, re.M)
+    listing = diemux("--help").stdout.partition("Subcommands")[2]
+    return re.findall(r"^  ([a-z-]+)", listing, re.M)
 
 
 @pytest.mark.unsanitized("the library would need their runtime")
