@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 #include <utility>
 
 namespace diemux::api {
@@ -56,6 +57,13 @@ Choice::Events Choice::take(const kernels::Prediction& prediction,
   }
   add(bytes.size() < spelling.size() ? parser_.feed_control(spelling) : parser_.feed(bytes),
       events);
+  if (has_lost_call_) {
+    end_ = reply::End::kStopToken;
+    return events;
+  }
+  if (auto draft = brief_.streams_calls ? parser_.draft() : std::nullopt) {
+    if (!open_call_ || continues_open_call(*draft)) send_more_of(std::move(*draft), events);
+  }
   has_line_break_ = has_line_break_ || bytes.find('\n') != std::string_view::npos;
   if (has_line_break_ && usage_.reply_s > brief_.patience_s.value_or(INFINITY)) {
     end_ = reply::End::kLength;
@@ -82,6 +90,9 @@ Choice::Events Choice::flush() {
 }
 
 Choice::Events Choice::finish(reply::End engines_end) const {
+  if (open_call_ && end_.value_or(engines_end) != reply::End::kLength) {
+    throw std::runtime_error("the model broke off a tool call, or damaged it; try again");
+  }
   if (!parser_.stopped()) return {usage_, end_.value_or(engines_end)};
   return {reply::StoppedAt{met_stop_string()}, usage_, reply::End::kStopString};
 }
@@ -105,6 +116,15 @@ reply::Logprobs Choice::describe(const kernels::Prediction& prediction) {
 }
 
 void Choice::add(chat::Reply part, Events& events) {
+  if (has_lost_call_) return;
+  if (open_call_ && !part.empty()) {
+    has_lost_call_ = part.calls.empty() || !continues_open_call(part.calls[0]);
+    if (has_lost_call_) return;
+    send_more_of(std::move(part.calls[0]), events);
+    part.calls.erase(part.calls.begin());
+    open_call_.reset();
+    if (!parser_.stopped()) recent_.clear();
+  }
   if (!part.reasoning.empty()) {
     usage_.reasoning_tokens = usage_.generated_tokens;
     events.emplace_back(reply::Reasoning{std::move(part.reasoning)});
@@ -117,6 +137,17 @@ void Choice::add(chat::Reply part, Events& events) {
   // Stop strings do not apply to reasoning or calls.
   const bool is_aside = usage_.reasoning_tokens == usage_.generated_tokens || !part.calls.empty();
   if (is_aside && !parser_.stopped()) recent_.clear();
+}
+
+void Choice::send_more_of(chat::ToolCall call, Events& events) {
+  if (!open_call_) events.emplace_back(reply::CallName{call.name});
+  std::string piece = call.arguments.substr(open_call_ ? open_call_->arguments.size() : 0);
+  if (!piece.empty()) events.emplace_back(reply::CallArguments{std::move(piece)});
+  open_call_ = std::move(call);
+}
+
+bool Choice::continues_open_call(const chat::ToolCall& call) const {
+  return call.name == open_call_->name && call.arguments.starts_with(open_call_->arguments);
 }
 
 // The one that ends first, and of several the longest.

@@ -29,6 +29,7 @@ class Choice {
     std::optional<double> patience_s;
     std::optional<std::uint8_t> top_logprobs;
     std::string echo;
+    bool streams_calls = false;
     // If not empty, the engine reports all of these but the first before the reply's own tokens.
     std::vector<engine::Token> scored_prompt;
     std::uint32_t dimensions = 0;  // Of a passage's vector; 0 for a score.
@@ -45,7 +46,8 @@ class Choice {
   std::optional<reply::End> end() const { return end_; }
   // What was held back.
   Events flush();
-  // The last events. `engines_end` counts only if the reply has none of its own.
+  // The last events. `engines_end` counts only if the reply has none of its own. Throws if a call
+  // that the client has in part came to nothing, unless the token limit is the cause.
   Events finish(reply::End engines_end) const;
 
   const reply::Usage& usage() const { return usage_; }
@@ -54,6 +56,8 @@ class Choice {
   void count_token(double now_s);
   reply::Logprobs describe(const kernels::Prediction& prediction);
   void add(chat::Reply part, Events& events);
+  void send_more_of(chat::ToolCall call, Events& events);
+  bool continues_open_call(const chat::ToolCall& call) const;
   std::string met_stop_string() const;
 
   Brief brief_;
@@ -61,6 +65,8 @@ class Choice {
   chat::ReplyParser parser_;
   reply::Usage usage_;
   std::optional<reply::End> end_;
+  std::optional<chat::ToolCall> open_call_;  // As far as it has been sent.
+  bool has_lost_call_ = false;
   double started_s_ = 0;
   std::size_t scored_ = 1;
   std::size_t characters_ = 0;

@@ -143,7 +143,8 @@ Prepared prepare_choice(const Query& query, const Input& input, chat::Prompt pro
                           options.stop_strings.value_or(std::vector<std::string>())),
                       .patience_s = options.patience_s,
                       .top_logprobs = options.logprobs,
-                      .echo = options.echo ? text_to_echo(input, tokenizer) : ""};
+                      .echo = options.echo ? text_to_echo(input, tokenizer) : "",
+                      .streams_calls = options.streams_calls};
   engine::Job job{.prompt = std::move(prompt.tokens),
                   .branch_points = std::move(prompt.snapshot_positions),
                   .max_tokens = std::max(brief.max_tokens, 1U),

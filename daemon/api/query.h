@@ -37,6 +37,7 @@ struct Options {
 
   bool forbid_calls = false;  // The model still sees the tools.
   grammar::Constraint constraint;
+  bool streams_calls = false;  // The client takes a call's arguments in pieces.
 
   // Asks for each token's logprob, and for this many of the likeliest: kMaxTopLogprobs at most.
   std::optional<std::uint8_t> logprobs;

@@ -50,7 +50,8 @@ struct Text {
   std::string text;
 };
 
-// Begins a call. The pieces that follow it add up to a JSON object.
+// Begins a call. The pieces that follow it add up to a JSON object. Only a client that takes them
+// as they are written can see the reply end before that, in End::kLength or a Failure.
 struct CallName {
   std::string name;
 };

@@ -29,6 +29,7 @@ class HarmonyReader {
   // Takes from `pending` what is certain.
   void advance(std::string& pending, bool has_ended);
   bool is_in_content() const { return header_ && !header_->is_analysis && !header_->recipient; }
+  bool is_in_call() const { return header_ && header_->recipient; }
 
  private:
   // These return whether they got any further.

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "model/chat/call_drafter.h"
 #include "model/chat/call_reader.h"
 #include "model/chat/cursor.h"
 #include "model/chat/harmony_reader.h"
@@ -56,6 +57,13 @@ class ReplyParser::Impl {
     advance(utf8_.finish());
     writer_.finish();
     return writer_.take();
+  }
+
+  std::optional<ToolCall> draft() {
+    const bool is_in_call = harmony_ ? harmony_->is_in_call() : state_ == &Impl::call && !verdict_;
+    if (!is_in_call || stopped()) return std::nullopt;
+    if (!drafter_) drafter_.emplace(format_);
+    return drafter_->draft(pending_);
   }
 
   bool stopped() const { return writer_.stopped(); }
@@ -259,6 +267,7 @@ class ReplyParser::Impl {
   text::Utf8Assembler utf8_;
   ReplyWriter writer_;
   std::optional<HarmonyReader> harmony_;  // It takes the place of the states.
+  std::optional<CallDrafter> drafter_;
   State state_ = &Impl::start;
   std::string pending_;
   std::size_t searched_ = 0;
@@ -290,6 +299,10 @@ Reply ReplyParser::feed_control(std::string_view spelling) {
 
 Reply ReplyParser::finish() {
   return impl_->finish();
+}
+
+std::optional<ToolCall> ReplyParser::draft() {
+  return impl_->draft();
 }
 
 bool ReplyParser::stopped() const {

@@ -141,7 +141,10 @@ Query read_query(const Fields& body) {
 }
 
 Parsed parse_messages(const Fields& body) {
-  return {read_query(body), make_printer(body.flag("stream").value_or(false))};
+  Query query = read_query(body);
+  const bool stream = body.flag("stream").value_or(false);
+  query.options.streams_calls = stream;
+  return {std::move(query), make_printer(stream)};
 }
 
 http::Response count_tokens(const Query& query, const ModelTraits& model) {

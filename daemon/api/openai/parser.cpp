@@ -122,6 +122,7 @@ Parsed parse(const Fields& body, Route route) {
     query.inputs = read_prompts(body, route);
   }
   query.wants_progress = delivery.progress;
+  query.options.streams_calls = delivery.stream && delivery.custom_tools.empty();
   delivery.inputs = query.inputs.size();
   delivery.copies = query.copies = body.integer("n", 1, kMaxChoices / delivery.inputs).value_or(1);
   return {std::move(query), make_printer(delivery)};

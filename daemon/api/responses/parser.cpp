@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "daemon/api/openai/openai.h"
@@ -165,6 +166,9 @@ Parsed parse(const Fields& body) {
       body, [](const Fields& tool) { return name_for_model(tool); }, conversation.tools,
       query.options);
   query.inputs.emplace_back(std::move(conversation));
+  query.options.streams_calls =
+      delivery.stream &&
+      std::ranges::none_of(delivery.tools, [](const auto& tool) { return tool.second.is_custom; });
   return {std::move(query), make_printer(std::move(delivery))};
 }
 

@@ -83,8 +83,8 @@ class ResponsePrinter : public EventPrinter<ResponsePrinter> {
 
   void take(reply::End end) {
     const std::string status = end == reply::End::kLength ? "incomplete" : "completed";
-    // A call is whole, however the reply ends.
-    close(kind_ != nullptr && kind_->part == nullptr ? "completed" : status);
+    const bool has_whole_call = kind_ == &kCustomCall || (kind_ == &kCall && Json::accept(text_));
+    close(has_whole_call ? "completed" : status);
     Json whole = response(status);
     if (end == reply::End::kLength) whole["incomplete_details"] = {{"reason", "max_output_tokens"}};
     if (!is_streaming_) return client().respond(json_response(whole));

@@ -263,6 +263,62 @@ TEST_P(Slips, GiveTheCallsThatWereMeantOrElseText) {
   std::cout << replies << " replies, of which " << whole_replies << " kept every call\n";
 }
 
+// Returns how many bytes of arguments were known before their call was complete.
+std::size_t check_drafts(std::string_view text, const ReplyFormat& format,
+                         std::size_t piece_bytes) {
+  ReplyParser parser(format, {});
+  std::vector<ToolCall> drafts;
+  std::size_t early = 0;
+  const auto take = [&](const Reply& part) {
+    if (part.calls.empty() || drafts.empty()) return;
+    for (const ToolCall& draft : drafts) {
+      EXPECT_EQ(draft.name, part.calls[0].name);
+      EXPECT_EQ(draft.arguments, part.calls[0].arguments.substr(0, draft.arguments.size()));
+      EXPECT_FALSE(Json::accept(draft.arguments));
+    }
+    early += drafts.back().arguments.size();
+    drafts.clear();
+  };
+  while (!text.empty()) {
+    take(feed_piece(parser, text, piece_bytes));
+    if (std::optional<ToolCall> draft = parser.draft()) drafts.push_back(*draft);
+  }
+  take(parser.finish());
+  EXPECT_TRUE(drafts.empty());
+  return early;
+}
+
+TEST_P(Slips, DraftsBeginTheCallThatFollows) {
+  static const Strings kWords = {"int x = 7;", "\n", "\n\n  ", "<b>", " < ", "</p>", "\"",  "\\",
+                                 "é",          "😀", "{",      "}",   "\t",  "1",    "true"};
+  std::size_t early = 0;
+  std::size_t written = 0;
+  for (std::uint32_t seed = 0; seed < 90 && !HasFailure(); ++seed) {
+    std::mt19937 random(seed);
+    Json arguments = Json::object();
+    for (const char* key : {"a", "b", "c"}) {
+      std::string value;
+      for (auto words = random() % 150; words > 0; --words)
+        value += kWords[random() % kWords.size()];
+      arguments[key] = value + '.';
+    }
+    Author author(static_cast<Layout>(seed % 3));
+    author.write(GetParam(), "save", arguments, true);
+    ReplyFormat format{.call_syntax = GetParam(), .tools = {{"save", kSchema}}};
+    if (seed % 2 == 0) {
+      format.enforcement = {true, [](auto&&...) { return std::optional<std::size_t>(); }};
+    }
+    SCOPED_TRACE(joined(author.sample.pieces));
+    early += check_drafts(joined(author.sample.pieces), format, 1 + seed % 7);
+    written += arguments.dump().size();
+  }
+  if (GetParam() == CallSyntax::kLlama3) {
+    EXPECT_EQ(early, 0);
+  } else {
+    EXPECT_GT(early, written * 3 / 4);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Forms, Slips,
                          testing::Values(CallSyntax::kQwenXml, CallSyntax::kQwenJson,
                                          CallSyntax::kLlama3, CallSyntax::kGlm, CallSyntax::kGemma,
