@@ -20,7 +20,7 @@ bool Rota::Place::may_leave(Time now) const {
 void Rota::add_resident(const std::string& model, Time now) {
   Place& place = places_[model];
   place.gate = Gate::kOpen;
-  place.called_at = now;
+  place.loading_since = now;
   place.ready_at.reset();
 }
 
@@ -77,6 +77,10 @@ Rota::Orders Rota::decide(const std::map<std::string, Sighting>& seen, Time now)
     place.seen = seen.contains(name) ? seen.at(name) : Sighting();
     const Presence presence = place.seen.presence;
     if (place.gate == Gate::kOut) continue;
+    // Were the wait for dies part of a load, each turn would be several times the one before.
+    const bool awaits_dies = presence == Presence::kLacksRoom ||
+                             (presence == Presence::kArriving && place.seen.dies.none());
+    if (awaits_dies && !place.ready_at) place.loading_since = now;
     // The requests for a model that has failed go in too, to be told so.
     if (!place.ready_at && (presence == Presence::kServing || presence == Presence::kFailed)) {
       place.gate = Gate::kOpen;

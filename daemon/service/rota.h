@@ -78,11 +78,11 @@ class Rota {
     Sighting seen;
     std::uint32_t requests = 0;
     std::set<Waiter> waiters;
-    protocol::Time called_at;
+    protocol::Time loading_since;
     std::optional<protocol::Time> ready_at;
     protocol::Time used_at;
 
-    protocol::Duration load_time() const { return ready_at.value() - called_at; }
+    protocol::Duration load_time() const { return ready_at.value() - loading_since; }
     bool has_had_turn(protocol::Time now) const;
     bool may_leave(protocol::Time now) const;
   };

@@ -73,22 +73,25 @@ def test_busy_models_take_turns_and_nothing_leaks(tmp_path):
     def client(name):
         answers = 0
         while time.monotonic() < end or answers < 2:
+            asked = time.monotonic()
             assert daemon.ask("Hi", model=name) == f"I am {name}"
+            waits.append(time.monotonic() - asked)
             assert daemon.call("/health")[0] == 200
             answers += 1
         return answers
+
+    waits = []
 
     def holdings():
         return len(list(descriptors.iterdir())), len(descendants(daemon.process.pid))
 
     with Daemon(*rivals(tmp_path)) as daemon, ThreadPoolExecutor(6) as pool:
-        server = Path(f"/proc/{daemon.status()['server_pid']}")
-        descriptors = server / "fd"
+        descriptors = Path(f"/proc/{daemon.status()['server_pid']}/fd")
         wait_for(lambda: len(daemon.status()["models"]) == 1, "the others to withdraw")
         before, end = holdings(), time.monotonic() + MIXED_SECONDS
         answers = list(pool.map(client, NAMES * 2))
         loads = daemon.log().count("is loaded for a request")
-        print(f"{sum(answers)} answers, {loads} loads; {(server / 'statm').read_text()}")
+        print(f"{sum(answers)} answers, {loads} loads, the longest wait {max(waits):.1f} s")
         assert 2 <= loads < sum(answers) / 4
         wait_for(lambda: all(a <= b for a, b in zip(holdings(), before, strict=True)), "the same")
 

@@ -67,7 +67,7 @@ class Turns {
   }
 
   void run() {
-    for (int ticks = 0; ticks < 1500; ++ticks) {
+    for (int ticks = 0; ticks < 3000 && !testing::Test::HasFailure(); ++ticks) {
       for (auto& [name, model] : models_) act_on(name, model);
       tick();
     }
@@ -125,6 +125,9 @@ class Turns {
     }
     for (const auto& [name, model] : models_) {
       if (model.lifecycle) seen[name] = model.lifecycle->sighting(model.usable);
+      if (rota_.is_called(name)) {
+        ASSERT_LT(now_ - model.called_at, kLongestCall) << "another's turn is too long";
+      }
       for (const auto& [waiter, since] : model.waiters) {
         ASSERT_LT(now_ - since, kModels * kLongestCall) << name << " starves";
       }
