@@ -95,8 +95,9 @@ TEST_F(Files, AHubNameHasTheHeadThatWasCachedWithIt) {
     EXPECT_THAT(head->path(), EndsWith("o/big/2/mtp-m.gguf"));
     EXPECT_THAT(session.open_file("hf:o/small")->path(), EndsWith("o/small/1/m.gguf"));
     EXPECT_EQ(session.open_head("hf:o/small"), nullptr);
-    EXPECT_THAT([&] { session.open_file("hf:o/other"); },
-                ThrowsMessage<std::runtime_error>(HasSubstr("was not named")));
+    EXPECT_THAT(session.open_file("hf:o/other")->path(), EndsWith("o/other/1/m.gguf"));
+    EXPECT_THAT([&] { session.open_file("hf:o/absent"); },
+                ThrowsMessage<std::runtime_error>(HasSubstr("is not in the daemon's cache")));
   });
 }
 
