@@ -47,7 +47,9 @@ class Selftest {
           kAdvice);
       group.emplace(rig_, std::span(&die, 1), kernels::selftest::kSharedBytes);
       group->open(0);
-      transcript_.note((*group)[0].info().name);
+      const kernels::DieInfo info = (*group)[0].info();
+      transcript_.note(info.name);
+      (*group)[0].confirm_identity(info);
       for (const Case* judged : cases_) test_kernels((*group)[0], *judged, group->memory());
       test_memory((*group)[0]);
     } catch (const std::exception& error) {

@@ -67,9 +67,11 @@ class SwapTest {
   void prepare(std::uint32_t member) {
     rig::Member& die = group_[member];
     const std::uint32_t index = die.index();
+    // Starting a die makes the driver write to those that it has started before, which are out.
+    const bool reaches_out = member > 0 && rig().kind != RigKind::kMapped;
     transcript_.step(
         fmt::format("creating a context on die {} ({})", index, rig().die(index).address),
-        kAskDoctor);
+        reaches_out ? kTryShrink : kAskDoctor);
     group_.open(member);
     check_identity(die);
 
@@ -101,6 +103,7 @@ class SwapTest {
                                           group_[member].index(), die.index(), info.uuid,
                                           info.bus_id));
     }
+    die.confirm_identity(info);
     identities_.push_back(info);
   }
 

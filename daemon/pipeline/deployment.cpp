@@ -1,7 +1,6 @@
 #include "daemon/pipeline/deployment.h"
 
 #include <fmt/core.h>
-#include <strings.h>
 
 #include <algorithm>
 
@@ -196,12 +195,7 @@ void Deployment::allocate(std::span<const std::uint32_t> stages,
     member.await(member.queue().sent, poll);
     member.patience = rig.die_timeout + std::chrono::seconds(10);
     const kernels::DieInfo info = member.info();
-    const std::string& address = rig.die(member.index()).address;
-    if (!info.bus_id.empty() && strcasecmp(info.bus_id.c_str(), address.c_str()) != 0) {
-      group.fail(member, protocol::Loss::kUnusable,
-                 fmt::format("the device at {} answered in its place; run `diemux swap-test`",
-                             info.bus_id));
-    }
+    member.confirm_identity(info);
     const std::uint64_t planned = plan_.placements[i].footprint.total();
     if (info.allocated_bytes > planned) {
       group.fail(fmt::format("{}it allocated {} bytes where {} were planned; please report this",

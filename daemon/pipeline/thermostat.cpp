@@ -1,6 +1,5 @@
 #include "daemon/pipeline/thermostat.h"
 
-#include <fmt/core.h>
 #include <spdlog/spdlog.h>
 
 namespace diemux::pipeline {
@@ -24,10 +23,7 @@ void Thermostat::heed(std::uint32_t index) {
     spdlog::error("{}the driver reported Xid {}; see `diemux doctor`", member.label(), xid);
   }
   const std::uint32_t degrees = member.queue().temperature_c;
-  if (degrees >= rig.temp_stop_c) {
-    group_.fail(member, protocol::Loss::kUnusable,
-                fmt::format("it was stopped at {} degrees Celsius. Check its cooling", degrees));
-  }
+  if (degrees >= rig.temp_stop_c) group_.throw_if_failed();
   const bool slowed = degrees >= rig.temp_slow_c - (die.is_slowed ? kHysteresisC : 0);
   if (slowed == die.is_slowed) return;
   die.is_slowed = slowed;

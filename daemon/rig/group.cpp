@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
+#include <strings.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -79,6 +80,13 @@ void Member::expect_visit() {
 void Member::enqueue(const worker::Call& call) {
   posted_work_ = true;
   Caller::call(call);
+}
+
+void Member::confirm_identity(const kernels::DieInfo& info) {
+  const std::string& address = group_.rig().info().die(index_).address;
+  if (info.bus_id.empty() || strcasecmp(info.bus_id.c_str(), address.c_str()) == 0) return;
+  group_.fail(*this, protocol::Loss::kUnusable,
+              fmt::format("the device at {} answered in its place", info.bus_id));
 }
 
 void Member::note_loss(protocol::Loss loss, const std::string& cause) {
@@ -272,6 +280,11 @@ void Group::throw_if_failed() {
     const worker::CallQueue& queue = member->queue();
     if (queue.failed.load(std::memory_order_acquire) != 0) {
       member->note_loss(protocol::Loss::kCrashed, protocol::get_text(queue.failure));
+    }
+    if (const std::uint32_t degrees = queue.temperature_c; degrees >= rig_.info().temp_stop_c) {
+      member->note_loss(
+          protocol::Loss::kUnusable,
+          fmt::format("it was stopped at {} degrees Celsius. Check its cooling", degrees));
     }
     if (member->loss_) member->throw_loss();
   }

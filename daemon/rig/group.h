@@ -44,6 +44,9 @@ class Member final : public worker::Caller {
   // Once that is far longer than `expected`, a visit fetches any error. Past `patience`, it throws.
   void chase(std::uint32_t number, protocol::Time since, protocol::Duration expected = {});
 
+  // Throws a DieFailure if the device that gave `info` is not at this die's address.
+  void confirm_identity(const kernels::DieInfo& info);
+
   // How long a visit, or a wait for the die, may take from now on. At first, the rig's die_timeout.
   protocol::Duration patience;
 
@@ -104,6 +107,7 @@ class Group {
   // Sleeps until a worker replies, the deadline passes or, if `wakeable`, wake() is called; true
   // for the last. Throws kernels::DieError, as a rule a DieFailure, if any die has failed.
   bool sleep_until(protocol::Time deadline, bool wakeable = false);
+  // A die whose latest temperature is at the rig's limit has failed too.
   void throw_if_failed();
   // Makes this the whole group's failure for good, unless it has one, and throws that.
   [[noreturn]] void fail(const std::string& message);

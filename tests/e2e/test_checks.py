@@ -83,6 +83,38 @@ def test_swap_test_names_each_fault(backend, fault, cause):
     assert re.match(rf"\[FAIL\] .*{cause}.*\. Next: \w", last_line(result))
 
 
+@pytest.mark.parametrize("die", [5, 2, 9])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("same-die:{}", "answered in its place"),
+        ("vram-lost:{}", "lost the pattern"),
+        ("context-lost:{}", "context did not survive"),
+        ("swap-fail:{}", "the swap to die"),
+        ("hand-off:{}:2", "data was damaged"),
+        ("crash:{}:2", "killed by signal 9"),
+        ("heat:{}", "stopped at 61 degrees"),
+        ("no-overlap:{}", "no overlap"),
+        ("hang:{}", "it hung"),
+    ],
+)
+def test_a_fault_is_found_wherever_its_die_stands(die, fault, cause):
+    waits = fault.startswith(("hang", "no-overlap"))
+    options = ["--sim-fault", fault.format(die), "--die-timeout", 3 if waits else 30]
+    limits = ["--pattern-mib", 1, "--temp-slow", 61, "--temp-stop", 61]
+    result = diemux("swap-test", 5, 2, 9, *SIM, "--backend", "cpu", *options, *limits, expect=1)
+    assert re.match(rf"\[FAIL\] .*die {die}\b.*{cause}", last_line(result))
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("same-die:3", "answered in its place"), ("heat:3", "stopped at 60 deg")]
+)
+def test_selftest_minds_identity_and_heat(fault, cause):
+    options = ["--die-ids", 3, "--sim-fault", fault, "--temp-slow", 60, "--temp-stop", 60]
+    result = diemux("selftest", *SIM, "--backend", "cpu", *options, expect=1)
+    assert re.match(rf"\[FAIL\] die 3 failed.*{cause}", last_line(result))
+
+
 def test_a_soak_reports_swap_times():
     options = ["--rounds", 20, "--sim-swap-us", 3000, "--pattern-mib", 1, "--overlap", "off"]
     result = diemux("swap-test", 5, "0000:03:00.0", 2, *SIM, *options, "--json")

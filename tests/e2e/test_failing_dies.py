@@ -120,6 +120,14 @@ def test_a_reply_goes_on_with_a_spare_die(model, options, cause):
         assert daemon.status()["dies"][0]["pid"] == survivor
 
 
+def test_a_hot_die_is_not_loaded(model):
+    heat = ("--sim-fault", "heat:1", "--temp-slow", 60, "--temp-stop", 60)
+    with serve(model, *heat) as daemon:
+        status = daemon.status()
+    assert [die["index"] for die in status["dies"]] == [0, 2]
+    assert "stopped at 60 degrees" in status["unusable_dies"][0]["error"]
+
+
 @pytest.fixture
 def mock_nvml(open_folder, monkeypatch):
     """Puts the emulated driver and the mock NVML in place of any real ones."""
