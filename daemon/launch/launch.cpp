@@ -104,6 +104,7 @@ void prepare_gpus(owner::Setup& setup, const RigInfo& rig, const barswap::Survey
   if (!setup.guard_dies) equip_for_cuda(*setup.worker_account);
   if (rig.kind == RigKind::kSim || barswap::judge_rig(survey).dies.empty()) return;
   setup.driver = std::make_unique<NvidiaDriver>(survey);
+  setup.common_nodes = {"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"};
   // It counts GPUs that a worker does not see, and could hide the one that it does.
   unsetenv("CUDA_VISIBLE_DEVICES");
 }

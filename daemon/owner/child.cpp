@@ -47,7 +47,7 @@ std::string Ending::describe() const {
 }
 
 Child Child::fork(const char* name, const std::optional<Account>& account, int orphan_signal,
-                  const std::function<int()>& body) {
+                  const std::function<int()>& body, void (*preparation)()) {
   std::fflush(nullptr);
   const pid_t owner = getpid();
   const pid_t pid = ::fork();
@@ -58,6 +58,7 @@ Child Child::fork(const char* name, const std::optional<Account>& account, int o
   try {
     setsid();
     prctl(PR_SET_NAME, name);
+    if (preparation != nullptr) preparation();
     drop_privileges(account);
     // Changing users clears this setting, so it comes second.
     prctl(PR_SET_PDEATHSIG, orphan_signal);

@@ -24,8 +24,9 @@ struct Ending {
 class Child {
  public:
   // The child gets `orphan_signal` (0 for none) when the owner dies. `body` returns its exit code.
+  // Any `preparation` runs before that, with the owner's privileges.
   static Child fork(const char* name, const std::optional<Account>& account, int orphan_signal,
-                    const std::function<int()>& body);
+                    const std::function<int()>& body, void (*preparation)() = nullptr);
 
   pid_t pid() const { return pid_; }
   void signal(int number) const;

@@ -42,6 +42,8 @@ struct Setup {
   bool guard_dies = false;
   uid_t first_confined_uid = kFirstConfinedUid;
   std::string driver_files = "/dev/nvidia";  // How the paths of the driver's descriptors start.
+  // If there are any, a guarded worker gets a /dev of its own, with these and its die's node.
+  std::vector<std::string> common_nodes;
 
   std::optional<Account> server_account;
   std::optional<Account> worker_account;

@@ -50,8 +50,10 @@ void WorkerProcesses::start(std::uint32_t place, std::uint32_t member, const Sha
     account = confined_account(setup_.first_confined_uid, die);
     account->keeps_admin = keeps_admin;
   }
+  const bool has_private_dev = setup_.guard_dies && !setup_.common_nodes.empty();
   const Child child = Child::fork(fmt::format("diemux-die-{}", die).c_str(), account,
-                                  setup_.guard_dies ? SIGSTOP : SIGKILL, body);
+                                  setup_.guard_dies ? SIGSTOP : SIGKILL, body,
+                                  has_private_dev ? enter_private_dev : nullptr);
   channels.second = {};
   Process& process =
       processes_[place].emplace(Process{child, std::move(channels.first), std::move(doorbell)});
@@ -108,7 +110,13 @@ void WorkerProcesses::attach(std::uint32_t place) {
   attached_.insert(die);
   const std::string node = setup_.driver->attach(die);
   if (!setup_.guard_dies) return;
-  hand_over_node(node, setup_.first_confined_uid + die);
+  const uid_t uid = setup_.first_confined_uid + die;
+  if (!setup_.common_nodes.empty()) {
+    for (const std::string& path : setup_.common_nodes)
+      copy_node_to(process.child.pid(), path, uid);
+    return copy_node_to(process.child.pid(), node, uid);
+  }
+  hand_over_node(node, uid);
   process.node = node;
 }
 

@@ -74,7 +74,12 @@ def test_a_worker_starts_its_own_die_alone_and_a_failure_turns_overlap_off(guest
     addresses = dies(guest, "address")
     guest.run("diemux rig up --bind")
     guest.assert_kernel_is_content()
+    # As Ubuntu's udev rule does, but over and over, so that no moment is safe.
+    guest.run(
+        "(until [ -e /tmp/done ]; do chmod 666 /dev/nvidia?; usleep 50000; done) &>/dev/null &"
+    )
     steps = guest.run("diemux swap-test 2 1 --die-timeout 120", expect=1).stdout
+    assert guest.run("touch /tmp/done; stat -c %a /dev/nvidia0").stdout.strip() == "666"
     print(steps)
     assert "saved: overlap is off" in steps
     assert f"[FAIL] while creating a context on die 2 ({addresses[2]})" in steps
