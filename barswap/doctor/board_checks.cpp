@@ -53,37 +53,66 @@ void try_layouts(const Evidence& evidence, Diagnosis& diagnosis) {
                                       : "Add --kernel-log with the messages of the same boot"});
     return;
   }
+  std::vector<Finding> misfits;
   for (const ModuleLayout layout : {ModuleLayout::kSwap, ModuleLayout::kShrink}) {
     try {
       diagnosis.layouts.push_back(plan_layout(evidence.board, evidence.map, {.layout = layout}));
     } catch (const LayoutError& error) {
-      findings.push_back(
+      misfits.push_back(
           {kWarning, fmt::format("the {} layout does not fit: {}", name_of(layout), error.cause),
            error.remedy});
     }
   }
+  // While one layout fits, the other's remedy would be a second piece of advice.
+  for (const Finding& misfit : misfits) {
+    findings.push_back(diagnosis.layouts.empty() ? misfit : Finding{kInfo, misfit.message});
+  }
+}
+
+std::string command_for(const Evidence& evidence, const LayoutPlan& plan) {
+  const bool is_up = evidence.module.layout != ModuleLayout::kNotLoaded;
+  return fmt::format("{} `diemux rig up --layout {}` as root",
+                     is_up ? "Run `diemux rig down`, then" : "Run", name_of(plan.layout));
+}
+
+void recommend(const Evidence& evidence, Diagnosis& diagnosis) {
+  const LayoutPlan* best = diagnosis.recommended();
+  if (best == nullptr) return;
+  const bool swaps = best->layout == ModuleLayout::kSwap;
+  const bool is_tie = diagnosis.layouts.size() > 1 &&
+                      diagnosis.layouts[0].die_count == diagnosis.layouts[1].die_count;
+  const char* reason = diagnosis.layouts.size() == 1 ? "the other does not fit"
+                       : is_tie ? "the other reaches no more, and would change the cards' straps"
+                                : "the other reaches fewer";
+  const char* risk = swaps ? "nobody has shown that two live CUDA contexts survive swaps; `diemux "
+                             "swap-test` finds out"
+                           : "it overrides a hardware strap of each die until the next reset, "
+                             "which diemux has never done on a K80";
+  diagnosis.findings.push_back(
+      {kInfo,
+       fmt::format("the {} layout is recommended: it reaches {} of {} dies, and {}. Its risk: {}",
+                   name_of(best->layout), best->die_count, evidence.board.dies.size(), reason,
+                   risk),
+       evidence.module.layout == best->layout ? "" : command_for(evidence, *best)});
 }
 
 std::string remedy_for_unmapped(const Evidence& evidence, const Diagnosis& diagnosis,
                                 const Die& die) {
-  const bool up = evidence.module.layout != ModuleLayout::kNotLoaded;
-  const std::string first = up ? "Run `diemux rig down`, then" : "Run";
-  for (const LayoutPlan& plan : diagnosis.layouts) {
-    if (std::find(plan.cards.begin(), plan.cards.end(), die.card) != plan.cards.end()) {
-      return fmt::format("{} `diemux rig up --layout {}` as root", first, name_of(plan.layout));
-    }
-  }
   if (const std::string obstacle = evidence.board.obstacle_to_takeover(die); !obstacle.empty()) {
     return fmt::format("`diemux rig up` cannot move it, as {}: try the card in another slot",
                        obstacle);
   }
-  if (!diagnosis.layouts.empty()) {
-    return fmt::format("Not all cards fit. {} `diemux rig up --cards {}` to choose this one", first,
-                       die.card);
+  const LayoutPlan* best = diagnosis.recommended();
+  if (best == nullptr) {
+    return "Run `diemux rig up` (swap), or `diemux rig up --layout shrink`. If the root window is "
+           "too small for either, run `scripts/bring-up dsdt` first";
   }
-  return "Run `diemux rig up` (swap), or `diemux rig up --layout shrink`. If the root window is "
-         "too "
-         "small for either, run `scripts/bring-up dsdt` first";
+  const auto left_out = std::ranges::find(best->left_out, die.card, &LeftOutCard::card);
+  if (left_out == best->left_out.end()) return command_for(evidence, *best);
+  return fmt::format(
+      "The {} layout has no room for its card: {}. Free some in the firmware's set-up (turn off "
+      "the on-board graphics, or lower TOLUD), or choose the cards with `--cards`",
+      name_of(best->layout), left_out->reason);
 }
 
 void check_mappings(const Evidence& evidence, Diagnosis& diagnosis) {
@@ -131,7 +160,10 @@ void check_board(const Evidence& evidence, Diagnosis& diagnosis) {
     diagnosis.findings.push_back({kInfo, "every die is mapped, so no layout is needed"});
   } else {
     try_layouts(evidence, diagnosis);
-    if (evidence.module.layout != ModuleLayout::kOlder) check_mappings(evidence, diagnosis);
+    if (evidence.module.layout != ModuleLayout::kOlder) {
+      recommend(evidence, diagnosis);
+      check_mappings(evidence, diagnosis);
+    }
     check_module(evidence, diagnosis.findings);
   }
 }

@@ -17,6 +17,11 @@ bool board_needs_layout(const Evidence& evidence) {
                      [](const Die& die) { return !die.has_all_bars() || die.shares_bar1; });
 }
 
+const LayoutPlan* Diagnosis::recommended() const {
+  return layouts.empty() ? nullptr
+                         : &*std::ranges::max_element(layouts, {}, &LayoutPlan::die_count);
+}
+
 Diagnosis diagnose(const Evidence& evidence) {
   Diagnosis diagnosis;
   check_board(evidence, diagnosis);

@@ -20,6 +20,8 @@ struct Diagnosis {
   std::vector<LayoutPlan> layouts;  // Those that fit, where the board needs one.
   std::vector<Finding> findings;    // The worst first.
 
+  // The layout that reaches the most dies, and `swap` if both reach as many. Null if none fits.
+  const LayoutPlan* recommended() const;
   bool has_errors() const { return !findings.empty() && findings[0].severity == Severity::kError; }
 };
 

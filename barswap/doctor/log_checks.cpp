@@ -10,12 +10,15 @@ namespace {
 
 using Words = std::vector<std::string_view>;
 
+constexpr std::string_view kLacksBar1 = "(0x22:0xffff:667)";
+
 struct Symptom {
   std::vector<Words> patterns;  // A line shows it by having all the words of one pattern.
   const char* meaning;
   const char* fix;
   // The kernel logs these on its way to placing BARs, too, and a layout cures them.
   bool only_while_unmapped = false;
+  std::string_view unless;  // A line with this shows another symptom.
 };
 
 const std::vector<Symptom>& symptoms() {
@@ -36,17 +39,26 @@ const std::vector<Symptom>& symptoms() {
        "Reboot, so that the page is retired, and run `diemux selftest`"},
       {{{"BAR1 is 0M @ 0x0"}},
        "nvidia probed a die whose BAR1 was not placed",
-       "Run `scripts/bring-up blacklist`, then `diemux rig up` (swap) or `diemux rig up --layout "
-       "shrink`",
+       "Run `scripts/bring-up blacklist`, then `diemux rig up` with the layout that doctor "
+       "recommends",
        true},
       {{{"no space", "size 0x400000000"}, {"can't assign; no space", "64bit pref"}},
        "the kernel found no room for a 64-bit BAR",
-       "Run `diemux rig up` (swap) or `diemux rig up --layout shrink`",
+       "Run `diemux rig up` with the layout that doctor recommends",
        true},
+      {{{"RmInitAdapter failed", kLacksBar1}},
+       "nvidia tried to start a die that has no BAR1",
+       "Run `scripts/bring-up blacklist` and reboot, then `diemux rig up` with the layout that "
+       "doctor recommends"},
+      {{{"NVRM", "ibt=off"}},
+       "driver 470 refuses a kernel that uses indirect branch tracking",
+       "Add ibt=off to the kernel's command line, and reboot"},
       {{{"RmInitAdapter failed"}},
        "the driver could not start a die",
        "Mend the other findings first. Then `diemux rig down` and `diemux rig up` reset the dies; "
-       "if the swap layout still fails, try `--layout shrink`"},
+       "if the swap layout still fails, try `--layout shrink`",
+       false,
+       kLacksBar1},
       {{{"NVRM:", "supported through the NVIDIA 470"}},
        "the installed driver has dropped the K80",
        "Install driver 470: `scripts/bring-up driver`"},
@@ -68,6 +80,7 @@ const std::vector<Symptom>& symptoms() {
 }
 
 bool shows(std::string_view line, const Symptom& symptom) {
+  if (!symptom.unless.empty() && contains(line, symptom.unless)) return false;
   return std::any_of(symptom.patterns.begin(), symptom.patterns.end(), [&](const Words& words) {
     return std::all_of(words.begin(), words.end(),
                        [&](std::string_view word) { return contains(line, word); });

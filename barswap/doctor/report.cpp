@@ -122,6 +122,7 @@ std::string json_report(const Evidence& evidence, const Diagnosis& diagnosis) {
   for (const LayoutPlan& plan : diagnosis.layouts) {
     report["layouts"].push_back({{"layout", name_of(plan.layout)},
                                  {"dies", plan.die_count},
+                                 {"recommended", &plan == diagnosis.recommended()},
                                  {"cards", plan.cards},
                                  {"slot", to_text(plan.slot)},
                                  {"low_range", to_text(plan.low_range)}});

@@ -15,6 +15,8 @@ constexpr std::uint64_t kBar0Size = 16 * kMiB;
 constexpr std::uint64_t kBar3Size = 32 * kMiB;
 // Above this lie the interrupt controllers and the firmware, whatever the windows say.
 constexpr Range kLowSpace{kMiB, 0xFE000000};
+// A BTC-S37's firmware puts no BAR from here on, so nobody knows that one would work.
+constexpr std::uint64_t kAboveConfigurationSpace = 0xFC000000;
 constexpr Range kHighSpace{4 * kGiB, kAddressLimit};
 
 constexpr const char* kWidenRemedy =
@@ -82,7 +84,8 @@ std::optional<Range> find_low_range(const std::vector<Range>& free, const Layout
   std::optional<Range> highest;
   for (const Range& gap : request.low_range ? std::vector{*request.low_range} : free) {
     const Range range = low_range_at(bar_swap_align(gap.start, kBar0Size), request, dies);
-    if (gap.covers(range) && kLowSpace.covers(range)) highest = range;
+    const bool is_last_resort = highest && range.start >= kAboveConfigurationSpace;
+    if (gap.covers(range) && kLowSpace.covers(range) && !is_last_resort) highest = range;
   }
   return highest;
 }

@@ -1,6 +1,7 @@
 """doctor on a rig that is elsewhere: from its PCI dump and its kernel log."""
 
 import json
+import re
 import struct
 
 import pytest
@@ -31,10 +32,10 @@ def bridge(address, secondary):
     return device(address, 0x10B5, 0x8747, 0x0604, {0x0E: ("B", 1), 0x19: ("B", secondary)})
 
 
-def rig_dump(mapped):
-    """Two cards, of which the first `mapped` dies have a BAR1."""
+def rig_dump(mapped, cards=2):
+    """The first `mapped` dies have a BAR1."""
     text = ""
-    for card, bus in enumerate([1, 5]):
+    for card, bus in enumerate(range(1, 4 * cards, 4)):
         text += bridge(f"00:1c.{card}", bus) + bridge(f"{bus:02x}:00.0", bus + 1)
         for side in (0, 1):
             die = 2 * card + side
@@ -99,6 +100,38 @@ def test_a_small_root_window_leads_to_the_dsdt_step(doctor):
     assert all("bring-up dsdt" in finding["fix"] for finding in problems(report))
 
 
+def btc_s37(cards, is_widened):
+    """The dump and the log of that board, with the memory map of linuxhw's probe 7915F6EAE4."""
+    graphics = {0x10: ("<Q", 0xF7400004), 0x18: ("<Q", 0xE000000C)}
+    dump = device("00:02.0", 0x8086, 0x0156, 0x0300, graphics) + rig_dump(0, cards)
+    log = BOOT.replace("0xe0000000-", "0xdfa00000-").replace("0x000000022f5", "0x000000011f5")
+    log += WIDE.replace("0xc00000000-0xfffffffff", "0x11f600000-0x51f5fffff")
+    return dump, log + (WIDE if is_widened else "")
+
+
+@pytest.mark.parametrize(
+    ("cards", "is_widened", "layout", "dies"),
+    [
+        (1, False, "shrink", 2),
+        (1, True, "swap", 2),
+        (2, False, "shrink", 4),
+        (2, True, "shrink", 4),
+        (8, False, "shrink", 6),
+        (8, True, "shrink", 6),
+    ],
+)
+def test_a_real_board_gets_one_piece_of_advice(doctor, cards, is_widened, layout, dies):
+    report = doctor(*btc_s37(cards, is_widened))
+    (best,) = [plan for plan in report["layouts"] if plan["recommended"]]
+    assert (best["layout"], best["dies"]) == (layout, dies)
+    assert best["low_range"].startswith("0xf0000000-")
+    fixes = " ".join(finding["fix"] for finding in report["findings"])
+    assert set(re.findall(r"--layout (\w+)", fixes)) == {layout}
+    assert "dsdt" not in fixes
+    assert sum("has no room" in f["fix"] for f in report["findings"]) == 2 * cards - dies
+    assert sum("Its risk" in finding["message"] for finding in report["findings"]) == 1
+
+
 def test_an_ordinary_board_needs_nothing(doctor):
     retried = "pci 0000:03:00.0: BAR 1: no space for [mem size 0x400000000 64bit pref]"
     assert problems(doctor(rig_dump(mapped=4), BOOT + retried, expect=0)) == []
@@ -120,6 +153,8 @@ def test_an_ordinary_board_needs_nothing(doctor):
             "rig up",
         ),
         ("NVRM: GPU 0000:03:00.0: RmInitAdapter failed! (0x24:0xffff:1220)", "--layout shrink"),
+        ("NVRM: GPU 0000:03:00.0: RmInitAdapter failed! (0x22:0xffff:667)", "bring-up blacklist"),
+        ("NVRM: This driver is incompatible with IBT. Try booting with ibt=off.", "Add ibt=off"),
         ("nvidiafb: Device ID: 10de102d", "bring-up blacklist"),
         ("Loading of unsigned module is rejected", "Secure Boot off"),
         ("NVRM: loading NVIDIA UNIX x86_64 Kernel Module  535.183.01  Sun May 12", "driver 470"),
