@@ -84,6 +84,40 @@ def test_steps_that_could_hang_the_next_boot_are_refused(host):
     assert "grub-reboot" not in host.calls()
 
 
+@pytest.mark.parametrize(
+    ("path", "content", "way_forward"),
+    [
+        ("etc/os-release", 'ID=debian\nVERSION_ID="13"\n', "Install one of those two"),
+        ("proc/sys/kernel/osrelease", "6.12.9+bpo-amd64\n", "Boot a 6.1 kernel"),
+        ("boot/vmlinuz-6.12.9+bpo-amd64", "", "remove the newer ones"),
+        ("../answers/modinfo", "535.183.01\n", "Remove it first"),
+        ("../answers/apt-get", "Inst nvidia-utils-535-server (535.247.01)\n", "Pin the 470"),
+    ],
+)
+def test_a_host_that_cannot_have_the_driver_is_left_as_it_is(host, path, content, way_forward):
+    host.write(path, content)
+    before = host.files()
+    assert way_forward in host.bring_up("all", expect=1)
+    assert host.files() == before
+    assert "update-initramfs" not in host.calls()
+
+
+def test_ubuntu_gets_headers_for_the_next_boot_and_loses_its_udev_rule(host):
+    host.write("etc/os-release", 'ID=ubuntu\nVERSION_ID="24.04"\n')
+    host.write("proc/sys/kernel/osrelease", "6.8.0-9-generic\n")
+    host.write("boot/vmlinuz-6.8.0-45-generic", "")
+    host.bring_up("all")
+    headers = "linux-headers-6.8.0-9-generic linux-headers-6.8.0-45-generic"
+    assert f"{headers} nvidia-headless-470-server" in host.calls()
+    rule = "etc/udev/rules.d/71-nvidia.rules"
+    assert all(line.startswith(b"#") for line in host.files()[rule].splitlines())
+
+    host.write(rule, "# The operator's own.\n")
+    assert "leaving your" in host.bring_up("blacklist")
+    host.bring_up("--undo", "all")
+    assert host.files()[rule] == b"# The operator's own.\n"
+
+
 @pytest.mark.unsanitized("the program would not fit in the guest")
 def test_the_dsdt_step_widens_a_guests_root_window(host):
     up = f"diemux rig up --device-id {STAND_IN} --layout swap --no-reset"

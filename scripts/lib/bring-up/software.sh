@@ -4,6 +4,8 @@
 # Of two `install` lines for one module the first counts, so this file sorts first.
 blacklist_file=${root?}/etc/modprobe.d/00-diemux-blacklist.conf
 options_file=$root/etc/modprobe.d/diemux-nvidia.conf
+# A file of this name here hides Ubuntu's own.
+udev_file=$root/etc/udev/rules.d/71-nvidia.rules
 installed_packages=${state:?}/driver-packages
 module_version=$(sed -n 's/^PACKAGE_VERSION="\(.*\)"/\1/p' "${repo:?}/barswap/module/dkms.conf")
 module_source=$root/usr/src/bar_swap-$module_version
@@ -17,9 +19,21 @@ blacklist_text() {
   done
 }
 
+udev_text() {
+  echo "# Written by diemux's bring-up. The driver's own rule lets every user open a die that is"
+  echo "# out of the slot, and lets dies power down."
+}
+
+is_udev_file_ours() { cmp -s "$udev_file" <(udev_text); }
+
 # The initramfs is rebuilt every time: an earlier run may have failed just before doing so.
 apply_blacklist() {
   put_file "$blacklist_file" < <(blacklist_text)
+  if [ -e "$udev_file" ] && ! is_udev_file_ours; then
+    say "leaving your $udev_file; see that it does not run ub-device-create"
+  else
+    put_file "$udev_file" < <(udev_text)
+  fi
   change systemctl mask nvidia-persistenced.service
   change update-initramfs -u -k all
 }
@@ -30,6 +44,7 @@ undo_blacklist() {
     fail "nvidia would load during boot and could hang this board; remove the driver first"
   fi
   remove_file "$blacklist_file"
+  ! is_udev_file_ours || remove_file "$udev_file"
   change systemctl unmask nvidia-persistenced.service
   change update-initramfs -u -k all
 }
@@ -53,16 +68,61 @@ check_driver_packages() {
     fail "apt would install a driver newer than 470, which has no K80. Pin the 470 packages"
 }
 
-install_driver() {
-  local packages=(nvidia-tesla-470-kernel-dkms libnvidia-tesla-470-cuda1 nvidia-tesla-470-smi)
-  if grep -sq '^ID.*ubuntu' "$root/etc/os-release"; then
-    packages=(nvidia-headless-470-server nvidia-utils-470-server)
+is_ubuntu() { grep -sq '^ID.*ubuntu' "$root/etc/os-release"; }
+
+# The one that runs, and the newest that is installed, which GRUB boots unless it is told otherwise.
+kernels() {
+  {
+    cat "$root/proc/sys/kernel/osrelease"
+    { compgen -G "$root/boot/vmlinuz-*" || true; } | sed 's/.*vmlinuz-//' | sort -V | tail -n 1
+  } | sort -uV
+}
+
+kernel_headers() { kernels | sed 's/^/linux-headers-/'; }
+
+driver_packages() {
+  if is_ubuntu; then
+    printf '%s\n' nvidia-headless-470-server nvidia-utils-470-server
+  else
+    printf '%s\n' nvidia-tesla-470-kernel-dkms libnvidia-tesla-470-cuda1 nvidia-tesla-470-smi
   fi
+}
+
+known_kernel() { if is_ubuntu; then echo 6.8; else echo 6.1; fi; }
+
+check_system() {
+  local kernel series
+  grep -sqE '^VERSION_ID="?(12|24\.04)\b' "$root/etc/os-release" ||
+    fail "driver 470 is packaged for Debian 12 and Ubuntu 24.04; Debian 13 has dropped it." \
+      "Install one of those two, or install driver 470 yourself first (--force tries anyway)"
+  for kernel in $(kernels); do
+    series=$(cut -d. -f1,2 <<<"$kernel")
+    printf '%s\n' "$series" "$(known_kernel)" | sort -CV ||
+      fail "driver 470 may not build for kernel $kernel. Boot a $(known_kernel) kernel and remove" \
+        "the newer ones (--force tries anyway)"
+  done
+}
+
+# Before any step changes anything.
+check_driver_can_be_had() {
+  local packages
+  case $(installed_driver) in
+    470.*) return ;;
+    "") ;;
+    *) fail "driver $(installed_driver) is installed, and a K80 needs 470. Remove it first" ;;
+  esac
+  ${force:?} || check_system
+  mapfile -t packages < <(driver_packages && kernel_headers)
   $dry_run || check_driver_packages "${packages[@]}"
-  put_file "$installed_packages" < <(printf '%s\n' "${packages[@]}")
-  install_packages "linux-headers-$(uname -r)" "${packages[@]}"
-  $dry_run || [[ $(installed_driver) == 470.* ]] ||
-    fail "driver 470 did not build for kernel $(uname -r); boot 6.1 (Debian) or 6.8 (Ubuntu)"
+}
+
+install_driver() {
+  local packages hint
+  hint="driver 470 did not build for kernel $(kernels | xargs); boot a $(known_kernel) kernel"
+  put_file "$installed_packages" < <(driver_packages)
+  mapfile -t packages < <(kernel_headers && driver_packages)
+  install_packages "${packages[@]}" || fail "apt failed. If it says so above, $hint"
+  $dry_run || [[ $(installed_driver) == 470.* ]] || fail "$hint"
 }
 
 apply_driver() {
@@ -76,8 +136,7 @@ END
   fi
   case $(installed_driver) in
     470.*) say "driver $(installed_driver) is installed" ;;
-    "") install_driver ;;
-    *) fail "driver $(installed_driver) is installed, and a K80 needs 470. Remove it first" ;;
+    *) install_driver ;;
   esac
 }
 
@@ -92,12 +151,14 @@ undo_driver() {
 }
 
 apply_module() {
+  local headers
   if diff -r "$repo/barswap/module" "$module_source" >/dev/null 2>&1 &&
     [[ $(dkms status "bar_swap/$module_version" -k "$(uname -r)") == *installed* ]]; then
     say "bar_swap $module_version is installed"
     return
   fi
-  install_packages dkms "linux-headers-$(uname -r)"
+  mapfile -t headers < <(kernel_headers)
+  install_packages dkms "${headers[@]}"
   undo_module
   change mkdir -p "$root/usr/src"
   change cp -rT "$repo/barswap/module" "$module_source"

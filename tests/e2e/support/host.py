@@ -52,6 +52,8 @@ class Host:
         self.write("boot/grub/grub.cfg", GRUB_CONFIG)
         self.write("proc/iomem", "c00000000-fffffffff : PCI Bus 0000:00\n")
         self.write("proc/cmdline", "ro quiet\n")
+        self.write("proc/sys/kernel/osrelease", "6.1.0-9-amd64\n")
+        self.write("etc/os-release", 'ID=debian\nVERSION_ID="12"\n')
 
     def write(self, path, content):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
