@@ -5,11 +5,11 @@ from support.daemon import Daemon
 MODEL = "hf:sentence-transformers/all-MiniLM-L6-v2"
 # No question shares a telling word with its passage.
 PASSAGES = {
-    "How do I stop my graphics card from overheating?": "A K80 has no fan, so it needs forced air to stay cool.",
+    "Why does my graphics card overheat?": "A K80 has no fan, and needs forced air to stay cool.",
     "Which animal purrs?": "Cats make a low rumbling sound when they are content.",
     "What should I bake for a birthday?": "This chocolate cake needs flour, eggs, sugar and cocoa.",
     "Who ruled ancient Rome?": "Augustus became the first emperor in 27 BC.",
-    "How do I repay a mortgage sooner?": "Extra monthly instalments shorten a home loan and cut its interest.",
+    "How do I repay a mortgage sooner?": "Extra monthly instalments shorten a home loan.",
 }
 
 

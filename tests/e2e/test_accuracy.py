@@ -165,8 +165,8 @@ def test_splits_and_chunks_change_no_bit(case, tmp_path):
 @needs_qemu
 @pytest.mark.unsanitized("qemu-user cannot map their shadow memory")
 def test_runs_on_a_cpu_without_avx_f16c_fma_or_bmi(tmp_path):
-    model = TinyModel(Spec("qwen35moe"))
-    quantized = [TinyModel(Spec("qwen35moe", name)).tensors for name in TYPES]
+    model = TinyModel(Spec("qwen35moe", layers=4))
+    quantized = [TinyModel(Spec("qwen35moe", name, layers=4)).tensors for name in TYPES]
     matrices = [name for name, tensor in quantized[1].items() if tensor.type_id != 0]
     assert len(matrices) >= len(TYPES)
     for index, name in enumerate(matrices):

@@ -329,7 +329,7 @@ def test_a_refusal_gives_the_path_of_the_field(daemon, route, fields, param):
 
 
 def test_other_routes_methods_and_sizes(daemon):
-    status, answer = daemon.call("/v1/embeddings", {})
+    status, answer = daemon.call("/v1/images/generations", {})
     assert status == 404
     assert "POST /v1/chat/completions" in answer["error"]["message"]
     assert daemon.call(CHAT)[0] == 405
