@@ -18,12 +18,8 @@ void Thermostat::heed(std::uint32_t index) {
   const rig::RigInfo& rig = group_.rig().info();
   rig::Member& member = group_[index];
   Die& die = dies_[index];
-  const std::uint32_t xid = member.queue().xid;
-  if (std::exchange(die.logged_xid, xid) != xid) {
-    spdlog::error("{}the driver reported Xid {}; see `diemux doctor`", member.label(), xid);
-  }
   const std::uint32_t degrees = member.queue().temperature_c;
-  if (degrees >= rig.temp_stop_c) group_.throw_if_failed();
+  member.heed_sensors();
   const bool slowed = degrees >= rig.temp_slow_c - (die.is_slowed ? kHysteresisC : 0);
   if (slowed == die.is_slowed) return;
   die.is_slowed = slowed;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What is done about the dies' temperatures and Xid errors.
+// What is done about the dies' temperatures while a model runs.
 
 #include <atomic>
 #include <cstdint>
@@ -24,7 +24,6 @@ class Thermostat {
  private:
   struct Die {
     std::atomic<bool> is_slowed = false;
-    std::uint32_t logged_xid = 0;
   };
 
   rig::Group& group_;

@@ -89,6 +89,16 @@ void Member::confirm_identity(const kernels::DieInfo& info) {
               fmt::format("the device at {} answered in its place", info.bus_id));
 }
 
+void Member::heed_sensors() {
+  const std::uint32_t degrees = queue().temperature_c;
+  if (const std::uint32_t xid = queue().xid; std::exchange(logged_xid_, xid) != xid) {
+    spdlog::error("{}the driver reported Xid {}; see `diemux doctor`", label(), xid);
+  }
+  if (degrees < group_.rig().info().temp_stop_c) return;
+  group_.fail(*this, protocol::Loss::kUnusable,
+              fmt::format("it was stopped at {} degrees Celsius. Check its cooling", degrees));
+}
+
 void Member::note_loss(protocol::Loss loss, const std::string& cause) {
   if (loss_ && loss_->loss >= loss) return;
   const std::uint32_t xid = queue().xid;
@@ -281,11 +291,7 @@ void Group::throw_if_failed() {
     if (queue.failed.load(std::memory_order_acquire) != 0) {
       member->note_loss(protocol::Loss::kCrashed, protocol::get_text(queue.failure));
     }
-    if (const std::uint32_t degrees = queue.temperature_c; degrees >= rig_.info().temp_stop_c) {
-      member->note_loss(
-          protocol::Loss::kUnusable,
-          fmt::format("it was stopped at {} degrees Celsius. Check its cooling", degrees));
-    }
+    member->heed_sensors();
     if (member->loss_) member->throw_loss();
   }
 }

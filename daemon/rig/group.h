@@ -47,6 +47,10 @@ class Member final : public worker::Caller {
   // Throws a DieFailure if the device that gave `info` is not at this die's address.
   void confirm_identity(const kernels::DieInfo& info);
 
+  // Logs a new Xid, and throws a DieFailure if the latest temperature is at the rig's limit. Every
+  // wait of the group does this too.
+  void heed_sensors();
+
   // How long a visit, or a wait for the die, may take from now on. At first, the rig's die_timeout.
   protocol::Duration patience;
 
@@ -64,6 +68,7 @@ class Member final : public worker::Caller {
   std::uint32_t index_;
   std::optional<protocol::Bell> doorbell_;
   bool posted_work_ = false;
+  std::uint32_t logged_xid_ = 0;
   protocol::Time last_seen_without_slot_;
   protocol::Time next_check_;
   std::optional<Failure> loss_;
@@ -107,7 +112,6 @@ class Group {
   // Sleeps until a worker replies, the deadline passes or, if `wakeable`, wake() is called; true
   // for the last. Throws kernels::DieError, as a rule a DieFailure, if any die has failed.
   bool sleep_until(protocol::Time deadline, bool wakeable = false);
-  // A die whose latest temperature is at the rig's limit has failed too.
   void throw_if_failed();
   // Makes this the whole group's failure for good, unless it has one, and throws that.
   [[noreturn]] void fail(const std::string& message);

@@ -45,8 +45,9 @@ class Worker {
   void read_sensors(const Lease& lease) {
     if (!sensors_) return;
     const Reading reading = sensors_->read(lease);
-    if (reading.temperature_c) queue_.temperature_c = *reading.temperature_c;
+    // In this order, so that whoever stops the die for its heat can name its Xid too.
     if (reading.xid) queue_.xid = *reading.xid;
+    if (reading.temperature_c) queue_.temperature_c = *reading.temperature_c;
   }
 
   std::unique_ptr<kernels::Die> open(const Lease& lease, const call::Open& options) {

@@ -23,7 +23,7 @@ def dies(guest, field):
 def machine():
     drm = next(image_folder(headers().release).rglob("drm.ko"))
     modules = [*build_driver(headers()), drm]
-    with boot(cards=2, die=DIE, modules=modules, files=cuda_libraries()) as guest:
+    with boot(cards=2, die=DIE, modules=modules, files=cuda_libraries(), memory_mib=1024) as guest:
         guest.run("modprobe relabel")
         yield guest
 

@@ -157,5 +157,5 @@ def test_forecasts_count_what_a_drafter_costs(large):
 
 
 def test_more_dies_speed_a_reply_that_can_be_looked_up(large):
-    options = ("--accept", 0.95, "--speculate", "lookup")
+    options = ("--accept", 0.95, "--speculate", "lookup", "--split", "layers")
     assert forecast(large, *options, "--dies", 4)[0] > forecast(large, *options, "--dies", 2)[0]

@@ -122,10 +122,8 @@ def test_a_reply_goes_on_with_a_spare_die(model, options, cause):
 
 def test_a_hot_die_is_not_loaded(model):
     heat = ("--sim-fault", "heat:1", "--temp-slow", 60, "--temp-stop", 60)
-    with serve(model, *heat) as daemon:
-        status = daemon.status()
-    assert [die["index"] for die in status["dies"]] == [0, 2]
-    assert "stopped at 60 degrees" in status["unusable_dies"][0]["error"]
+    with pytest.raises(AssertionError, match="has failed: die 1 .* stopped at 60 degrees"):
+        serve(model, *heat)
 
 
 @pytest.fixture
