@@ -20,9 +20,11 @@ using protocol::Clock;
 // The little of nvml.h that is needed. Every call returns 0 for success.
 using Handle = void*;
 constexpr int kInvalidArgument = 2;
+constexpr int kNotSupported = 3;
 constexpr int kNoPermission = 4;
 constexpr int kLibraryNotFound = 12;
 constexpr int kFunctionNotFound = 13;
+constexpr int kDisabled = 0;
 constexpr int kEnabled = 1;
 constexpr int kGpuSensor = 0;
 constexpr unsigned long long kXidCriticalError = 0x8;
@@ -135,6 +137,11 @@ void tune(const kernels::Lease& lease, const std::string& bus_id, const Tuning& 
     require(
         gpu.call("nvmlDeviceSetApplicationsClocks", gpu.device, tuning.memory_mhz, tuning.core_mhz),
         "set its clocks");
+    // Or a K80 boosts past them. NVML takes this only in persistence mode, and only on older cards.
+    if (tuning.persistence) {
+      const int status = gpu.call("nvmlDeviceSetAutoBoostedClocksEnabled", gpu.device, kDisabled);
+      if (status != kNotSupported) require(status, "turn off its auto boost");
+    }
   }
   drop_capabilities();
 }

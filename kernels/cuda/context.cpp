@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstdlib>
 
 #include "kernels/cuda/images.h"
 
@@ -95,11 +96,13 @@ Context::Context(const Lease& lease, const Options& options)
                     "other dies with --die-ids.",
                     gpu.name, gpu.bus_id, major, minor));
   }
-  is_sm37_ = major == 3;
+  const bool is_sm37 = major == 3;
+  const char* forced = std::getenv("DIEMUX_FORCE_PTX");
+  takes_cubins_ = is_sm37 && (forced == nullptr || std::string_view(forced) != "1");
 
   CUcontext context = nullptr;
   driver.cuCtxCreate(lease, &context, CU_CTX_SCHED_BLOCKING_SYNC | CU_CTX_MAP_HOST, device_);
-  if (is_sm37_) {
+  if (is_sm37) {
     // Kepler's L1 does not cache global loads, and only wide banks serve 64 bits a lane per clock.
     driver.cuCtxSetCacheConfig(lease, CU_FUNC_CACHE_PREFER_SHARED);
     driver.cuCtxSetSharedMemConfig(lease, CU_SHARED_MEM_CONFIG_EIGHT_BYTE_BANK_SIZE);
@@ -139,7 +142,16 @@ CUmodule Context::module(const Lease& lease, const std::string& name) {
   for (const Image* image = diemux_cuda_images; image->name != nullptr; ++image) {
     if (name != image->name) continue;
     CUmodule loaded = nullptr;
-    driver.cuModuleLoadData(lease, &loaded, is_sm37_ ? image->cubin : image->ptx);
+    if (takes_cubins_) {
+      const CUresult result = driver.cuModuleLoadData.attempt(lease, &loaded, image->cubin);
+      if (result == CUDA_SUCCESS) return modules_[name] = loaded;
+      takes_cubins_ = false;
+      fmt::print(stderr,
+                 "diemux: warning: the driver refused the machine code of {} (error {}). It now "
+                 "compiles the PTX, which takes longer and may run slower\n",
+                 name, static_cast<int>(result));
+    }
+    driver.cuModuleLoadData(lease, &loaded, image->ptx);
     return modules_[name] = loaded;
   }
   throw DieError(fmt::format("this build has no kernel module {}", name));

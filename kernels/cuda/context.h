@@ -49,7 +49,7 @@ class Context {
   CUdevice device_ = 0;
   std::uint32_t multiprocessors_ = 0;
   std::uint32_t cache_bytes_ = 0;
-  bool is_sm37_ = false;
+  bool takes_cubins_ = false;
   std::map<std::string, CUmodule> modules_;
   std::vector<SharedRange> shared_;
 };

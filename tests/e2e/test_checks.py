@@ -220,6 +220,13 @@ class TestOnTheEmulatedDriver:
         assert line.startswith("[FAIL]")
         assert remedy in line
 
+    @pytest.mark.parametrize(("forced", "warnings"), [("0", 1), ("1", 0)])
+    def test_the_ptx_stands_in_for_refused_machine_code(self, forced, warnings):
+        settings = {"CUDA_EMULATOR_FAIL": "cubin:200", "DIEMUX_FORCE_PTX": forced}
+        result = self.run("selftest", "--only", "hand_off", **settings)
+        assert last_line(result).startswith("[PASS]")
+        assert result.stderr.count("refused the machine code") == warnings
+
 
 @pytest.mark.gpu
 def test_selftest_passes_on_the_gpu():

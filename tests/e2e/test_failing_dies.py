@@ -149,7 +149,7 @@ def test_gpu_settings_are_off_by_default_and_leave_no_privilege(model, open_fold
     settings = ("--gpu-clocks", "2505,875", "--gpu-power-limit", 120, "--gpu-persistence")
     with Daemon(*options, *settings, rig=rig) as daemon:
         made = (open_folder / "settings").read_text().splitlines()
-        assert made == ["persistence 1 0", "power 120000 0", "clocks 2505 875"]
+        assert made == ["persistence 1 0", "power 120000 0", "clocks 2505 875", "boost 0 0"]
         assert {int(p["CapPrm"], 16) for p in descendants(daemon.process.pid).values()} == {0}
     too_fast = diemux("bench", *options[:2], *rig, "--gpu-clocks", "2505,9999", expect=1)
     assert "die 0" in too_fast.stderr and "cannot set its clocks" in too_fast.stderr

@@ -90,6 +90,10 @@ int nvmlDeviceSetPersistenceMode(void* device, int mode) {
   return set(device, "persistence", mode, 0);
 }
 
+int nvmlDeviceSetAutoBoostedClocksEnabled(void* device, int state) {
+  return set(device, "boost", state, 0);
+}
+
 int nvmlDeviceSetPowerManagementLimit(void* device, unsigned milliwatts) {
   return set(device, "power", milliwatts, 0);
 }

@@ -1,6 +1,7 @@
 // The driver calls that diemux makes, for emulated K80 dies. Work is done as it is queued.
 //
 //   CUDA_EMULATOR_FAIL=CALL:CODE   makes cuInit, cuModuleLoadData or cuMemAlloc fail
+//   CUDA_EMULATOR_FAIL=cubin:CODE  refuses machine code, and takes PTX in its place
 //   CUDA_EMULATOR_GPUS=N           how many dies there are (1)
 
 #include <cuda.h>
@@ -235,7 +236,10 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, std::size_t bytes,
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (const CUresult planted = planted_result("cuModuleLoadData")) return planted;
   // A K80 must be given machine code.
-  if (std::memcmp(image, "\177ELF", 4) != 0) return CUDA_ERROR_INVALID_IMAGE;
+  const bool is_cubin = std::memcmp(image, "\177ELF", 4) == 0;
+  const CUresult refusal = planted_result("cubin");
+  if (is_cubin && refusal != CUDA_SUCCESS) return refusal;
+  if (!is_cubin && refusal == CUDA_SUCCESS) return CUDA_ERROR_INVALID_IMAGE;
   return attempt(CUDA_ERROR_INVALID_IMAGE,
                  [&] { return give(module, device::load_module(image)); });
 }
