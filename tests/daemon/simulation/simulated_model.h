@@ -161,9 +161,11 @@ class SimulatedModel {
       lifecycle_.needs_borrowed_dies(now());
       return true;
     }
-    EXPECT_TRUE(!misses_borrowed_dies_ || (had_dies_ && is_late()))
-        << "a model makes do, though another has borrowed dies";
     has_room_ = plan_.size() >= shape_.fewest_dies;
+    // One that was to give dies back, and has lost its own meanwhile, asks with its next plan.
+    const bool asks_next = gives_back_ && !has_room_;
+    EXPECT_TRUE(!misses_borrowed_dies_ || asks_next || (had_dies_ && is_late()))
+        << "a model makes do, though another has borrowed dies";
     if (!has_room_) lifecycle_.found_no_room("no room");
     if (has_room_ && lifecycle_.planned(berths_of(plan_), plan_.size() > shape_.most_dies)) {
       if (gives_back_) ++around_.tally["spare dies given back"];
