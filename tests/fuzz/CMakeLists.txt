@@ -9,10 +9,14 @@ target_link_libraries(fuzz_targets PUBLIC fmt::fmt diemux_arch diemux_convert di
                       diemux_jinja diemux_synth diemux_work)
 
 if(DIEMUX_FUZZ)
-  # The request parser's library depends on the whole daemon, and these files do not.
-  set(parser api/client_work.cpp api/mask_thread.cpp api/openai/logprobs.cpp
-      api/dialect.cpp api/fields.cpp api/prepare.cpp api/openai/conversation.cpp
-      api/openai/openai.cpp api/openai/parser.cpp api/openai/printer.cpp service/language.cpp)
+  # The request parsers' library depends on the whole daemon, and these files do not.
+  set(parser api/anthropic/parser.cpp api/anthropic/printer.cpp api/choice.cpp api/client_work.cpp
+      api/dialect.cpp api/fields.cpp api/llama/infill.cpp api/llama/tokens.cpp api/mask_thread.cpp
+      api/ollama/parser.cpp api/ollama/printer.cpp api/openai/conversation.cpp
+      api/openai/logprobs.cpp api/openai/openai.cpp api/openai/parser.cpp api/openai/printer.cpp
+      api/openai/tools.cpp api/passages.cpp api/prepare.cpp api/printing.cpp api/prompt.cpp
+      api/reading.cpp api/responses/parser.cpp api/responses/printer.cpp api/steering.cpp
+      service/infill.cpp service/language.cpp)
   list(TRANSFORM parser PREPEND ${PROJECT_SOURCE_DIR}/daemon/)
   add_executable(fuzzer ${parser})
   target_compile_options(fuzzer PRIVATE -O0)
