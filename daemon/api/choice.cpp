@@ -120,9 +120,8 @@ void Choice::add(chat::Reply part, Events& events) {
   if (open_call_ && !part.empty()) {
     has_lost_call_ = part.calls.empty() || !continues_open_call(part.calls[0]);
     if (has_lost_call_) return;
-    send_more_of(std::move(part.calls[0]), events);
+    send_rest_of(std::move(part.calls[0]), events);
     part.calls.erase(part.calls.begin());
-    open_call_.reset();
     if (!parser_.stopped()) recent_.clear();
   }
   if (!part.reasoning.empty()) {
@@ -130,10 +129,7 @@ void Choice::add(chat::Reply part, Events& events) {
     events.emplace_back(reply::Reasoning{std::move(part.reasoning)});
   }
   if (!part.content.empty()) events.emplace_back(reply::Text{std::move(part.content)});
-  for (chat::ToolCall& call : part.calls) {
-    events.emplace_back(reply::CallName{std::move(call.name)});
-    events.emplace_back(reply::CallArguments{std::move(call.arguments)});
-  }
+  for (chat::ToolCall& call : part.calls) send_rest_of(std::move(call), events);
   // Stop strings do not apply to reasoning or calls.
   const bool is_aside = usage_.reasoning_tokens == usage_.generated_tokens || !part.calls.empty();
   if (is_aside && !parser_.stopped()) recent_.clear();
@@ -144,6 +140,11 @@ void Choice::send_more_of(chat::ToolCall call, Events& events) {
   std::string piece = call.arguments.substr(open_call_ ? open_call_->arguments.size() : 0);
   if (!piece.empty()) events.emplace_back(reply::CallArguments{std::move(piece)});
   open_call_ = std::move(call);
+}
+
+void Choice::send_rest_of(chat::ToolCall call, Events& events) {
+  send_more_of(std::move(call), events);
+  open_call_.reset();
 }
 
 bool Choice::continues_open_call(const chat::ToolCall& call) const {

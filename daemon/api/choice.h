@@ -57,6 +57,7 @@ class Choice {
   reply::Logprobs describe(const kernels::Prediction& prediction);
   void add(chat::Reply part, Events& events);
   void send_more_of(chat::ToolCall call, Events& events);
+  void send_rest_of(chat::ToolCall call, Events& events);
   bool continues_open_call(const chat::ToolCall& call) const;
   std::string met_stop_string() const;
 
