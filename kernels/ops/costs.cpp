@@ -173,8 +173,7 @@ Traffic transfer_traffic(const Transfer& transfer, std::uint32_t rows) {
   const bool sums = transfer.sums();
   const bool relays = transfer.relays();
   const double hops = sums ? 2 : 1;
-  // With peers, each looks after half of the shares.
-  const double others = (relays ? ranks / 2 : ranks) - 1;
+  const double others = transfer.others();
   const double scattered = sums ? bytes * others / ranks : 0;
   const double first_wave = std::min(1.0 * kChannels / transfer.rounds(rows), 1.0);
   const double unlikely_hops = hops - first_wave * (relays ? hops : 1);

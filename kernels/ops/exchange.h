@@ -107,6 +107,8 @@ struct Transfer {
   DIEMUX_PORTABLE bool relays() const {
     return has_peer != 0 && rank_bits > 1 && kind != TransferKind::kCollect;
   }
+  // The ranks that this one hears over the link. Peers that relay hear half of them each.
+  DIEMUX_PORTABLE std::uint32_t others() const { return (relays() ? ranks() / 2 : ranks()) - 1; }
   // Two ranks on one card need no host memory at all.
   DIEMUX_PORTABLE bool is_direct() const { return has_peer != 0 && rank_bits == 1; }
   // Even without rows, so that no rank gets more than a step ahead.

@@ -119,7 +119,7 @@ struct Attention {
   // rotary_size dimensions, which has no norm and is the only part that turns.
   BufferId query_tail = kNone;
   BufferId key_tail = kNone;
-  // For a rank that has only some of its KV head's query heads: how many there are in all.
+  // Set for a rank, which may have only some of its KV head's query heads: how many there are.
   std::uint32_t whole_group = 0;
 
   // The query heads of a KV head in the unsplit model, on which the order of sums may depend.

@@ -14,9 +14,9 @@
 // fewer heads than ranks, some have none.
 
 #include <cstdint>
-#include <functional>
 #include <vector>
 
+#include "kernels/ops/cut.h"
 #include "kernels/ops/program.h"
 
 namespace diemux::kernels {
@@ -33,22 +33,6 @@ struct Division {
   bool operator==(const Division&) const = default;
 };
 
-struct Run {
-  std::uint32_t first = 0;
-  std::uint32_t count = 0;
-
-  bool operator==(const Run&) const = default;
-};
-
-// One of a rank's tensors, as a part of the whole program's.
-struct Cut {
-  TensorId source = kNone;
-  std::vector<Run> runs;  // Of each expert's rows, or of a vector's values.
-  std::uint32_t first_column = 0;
-
-  bool operator==(const Cut&) const = default;
-};
-
 struct RankProgram {
   Program program;
   std::vector<Cut> cuts;             // For each tensor.
@@ -58,17 +42,5 @@ struct RankProgram {
 // For 2, 4 or 8 ranks. Throws std::invalid_argument if other attention or a delta net does not
 // directly follow the projections that feed it.
 RankProgram rank_of(const Program& whole, const Division& division, std::uint32_t rank);
-
-// Whole rows of the source tensor, counted through its experts; or else a part of one row.
-struct Piece {
-  std::uint32_t first_row = 0;
-  std::uint32_t row_count = 1;
-  std::uint64_t first_byte = 0;
-  std::uint64_t bytes = 0;
-};
-
-// Visits what makes up some rows of `own`, in order.
-void for_each_piece(const Tensor& source, const Tensor& own, const Cut& cut, Run rows,
-                    const std::function<void(const Piece&)>& visit);
 
 }  // namespace diemux::kernels

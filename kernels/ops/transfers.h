@@ -32,7 +32,7 @@ inline std::uint32_t stagger_of(const Transfer& transfer, const Rank& rank) {
   constexpr double kMostNs = 100'000;
   if (transfer.is_direct()) return 0;
   const double ranks = transfer.ranks();
-  const double others = (transfer.relays() ? ranks / 2 : ranks) - 1;
+  const double others = transfer.others();
   const double packets = ((transfer.sums() ? 3 : 1) * others + 1) * kRoundPackets / ranks;
   const double fullness =
       transfer.shares.starts[rank.count] / (ranks * transfer.run_packets * kPacketValues);

@@ -180,8 +180,9 @@ StepTime StepTimer::time(RowKind kind, std::uint32_t rows, std::uint32_t positio
   write_step(kind, rows, position, drafts);
   const StepReader reader(rig_.shared, shape_);
   const StepControl& control = reader.control(step_number_);
-  StepTime step{.traffic_seconds = traffic_seconds(on_risers(program_), control),
-                .table_seconds = table_seconds(on_risers(program_), control)};
+  const Program paced = on_risers(program_);
+  StepTime step{.traffic_seconds = traffic_seconds(paced, control),
+                .table_seconds = table_seconds(paced, control)};
   std::map<std::string, std::size_t> known;
   const Steering timing([&](Grid& grid) {
     const auto [place, is_new] = known.try_emplace(signature_of(grid), step.launches.size());

@@ -21,6 +21,14 @@ class Ranks : public testing::TestWithParam<Setting> {
     return have_same_bits(play_on_ranks(played, {open}),
                           play_on_ranks(played, {open, GetParam().division, launching}));
   }
+
+  static const Case& case_named(std::string_view name) {
+    return *std::ranges::find(all_cases(), name, &Case::name);
+  }
+
+  static void expect_agreement(std::initializer_list<std::string_view> names) {
+    for (const auto name : names) EXPECT_TRUE(agree_with_one_die(case_named(name))) << name;
+  }
 };
 
 TEST_P(Ranks, GiveOneDiesBits) {
@@ -32,22 +40,17 @@ TEST_P(Ranks, DrawOneDiesTokensWithoutSendingEveryLogit) {
 }
 
 TEST_P(Ranks, ShareADraftModelAndWaitOnStandby) {
-  const Case& played = *std::ranges::find(all_cases(), "drafter_model", &Case::name);
-  EXPECT_TRUE(agree_with_one_die(played, Launching::kOnStandby));
+  EXPECT_TRUE(agree_with_one_die(case_named("drafter_model"), Launching::kOnStandby));
 }
 
 TEST_P(Ranks, ShareWindowsLatentsAndActivations) {
-  for (const char* name : {"attention_F32_window40", "attention_F32_latent96", "rows",
-                           "experts_biased", "experts_routed", "delta_net_32_adjacent"}) {
-    EXPECT_TRUE(agree_with_one_die(*std::ranges::find(all_cases(), name, &Case::name))) << name;
-  }
+  expect_agreement({"attention_F32_window40", "attention_F32_latent96", "rows", "experts_biased",
+                    "experts_routed", "delta_net_32_adjacent"});
 }
 
 // A rank's few query heads would, on their own, have their sums in another order.
 TEST_P(Ranks, ShareTheQueriesOfOneKvHead) {
-  for (const char* name : {"attention_F16_1x9x256", "attention_F32_shared160"}) {
-    EXPECT_TRUE(agree_with_one_die(*std::ranges::find(all_cases(), name, &Case::name))) << name;
-  }
+  expect_agreement({"attention_F16_1x9x256", "attention_F32_shared160"});
 }
 
 std::vector<Setting> settings() {
