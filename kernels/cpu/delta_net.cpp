@@ -146,6 +146,7 @@ void recur(const DeltaNet& op, const StepContext& step, const Rows& rows, std::s
            const float* convolved, float* spare) {
   const std::size_t size = op.head_size;
   const std::size_t key_head = op.key_head_of(head);
+  const std::size_t place = op.output_order().place_of(head);
   const float scale = 1 / std::sqrt(static_cast<float>(size));
   float* state = rows.state() + channels(op) * kRemembered + head * size * size;
   if (rows.first() == 0) std::fill_n(state, size * size, 0.0F);
@@ -162,7 +163,7 @@ void recur(const DeltaNet& op, const StepContext& step, const Rows& rows, std::s
             raw.data());
     if (rows.is_replayed(position)) continue;
 
-    float* out = step.buffer(op.output, rows.row(position)) + head * size;
+    float* out = step.buffer(op.output, rows.row(position)) + place * size;
     for (std::size_t i = 0; i < size; ++i) out[i] = raw[i] * scale;
     normalise(out, step.vector(op.norm), op.epsilon, size, out);
     const float* gate = step.buffer(op.gate, rows.row(position)) + head * size;

@@ -97,9 +97,9 @@ Needs needs(const Project& op, const Program& program) {
 void run(const Project& op, const StepContext& step) {
   Scratch memory = step.scratch();
   const ProjectScratch scratch(op, step.program, memory);
-  const std::size_t width = step.width(op.input);
+  const std::size_t width = step.matrix(op.projections[0].weight).columns;
   step.threads.run(step.rows(), [&](std::size_t row, std::uint32_t) {
-    normalise(step.buffer(op.input, row), step.vector(op.norm), op.epsilon, width,
+    normalise(step.buffer(op.input, row) + op.first_column, step.vector(op.norm), op.epsilon, width,
               scratch.inputs + row * width);
   });
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kernels/ops/exchange.h"
+#include "kernels/ops/order.h"
 #include "kernels/ops/standby.h"
 #include "kernels/ops/step.h"
 
@@ -263,6 +264,7 @@ struct DeltaNetArgs {
   std::uint32_t value_heads;
   float epsilon;
   std::uint32_t adjacent_values;  // How many neighbouring value heads have one key head.
+  HeadOrder output_order;
 };
 
 // ---- Sampling and probes

@@ -222,7 +222,8 @@ class Lowering {
             .key_heads = net.key_heads,
             .value_heads = net.value_heads,
             .epsilon = net.epsilon,
-            .adjacent_values = net.has_adjacent_values != 0 ? net.value_heads / net.key_heads : 1};
+            .adjacent_values = net.has_adjacent_values != 0 ? net.value_heads / net.key_heads : 1,
+            .output_order = net.output_order()};
   }
 
   const LoadedProgram& loaded_;

@@ -81,16 +81,19 @@ std::size_t add_to(MatvecChain& chain, std::span<const Operation> operations) {
 // As many of the first operations as are slices of one product.
 LoweredProducts lower_slices(const LoadedProgram& loaded, std::uint32_t rows,
                              std::span<const Operation> operations) {
+  const BufferId input = std::get<Project>(operations[0]).input;
   const Product first = products_of(loaded, std::get<Project>(operations[0]))[0];
-  SlicesArgs args{.row_count = row_count_of(loaded), .rows = first.matrix.rows};
+  SlicesArgs args{.row_count = row_count_of(loaded),
+                  .rows = first.matrix.rows,
+                  .input_units = loaded.program.buffer_widths[input] / kUnitColumns};
   std::uint32_t count = 0;
   for (; count < std::min<std::size_t>(operations.size(), kMaxTerms); ++count) {
     const auto* project = std::get_if<Project>(&operations[count]);
-    if (project == nullptr || !is_slice(*project)) break;
+    if (project == nullptr || !is_slice(*project) || project->input != input) break;
     const Product slice = products_of(loaded, *project)[0];
     if (!have_one_type(slice, first) || slice.matrix.rows != args.rows) break;
-    args.slices[count] = {slice.segment.tiles, loaded.buffer(project->input), slice.segment.output,
-                          slice.units()};
+    args.slices[count] = {slice.segment.tiles, input_of(loaded, *project).rows,
+                          slice.segment.output, slice.units()};
   }
   const std::uint32_t batch = rows == 1 ? 1 : kSliceBatchRows;
   return {{{weight_kernel("slices" + std::to_string(batch), first.matrix.type),

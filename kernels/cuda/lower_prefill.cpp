@@ -21,6 +21,22 @@ const float* normalised(const LoadedProgram& loaded, std::uint32_t rows, const P
   return normed;
 }
 
+// The same for any product's input. `matmul` wants whole rows, so a slice gets a copy of its part.
+const float* prepared(const LoadedProgram& loaded, std::uint32_t rows, const Project& project,
+                      std::vector<Launch>& launches) {
+  const ProductInput input = input_of(loaded, project);
+  const std::uint32_t width = loaded.program.buffer_widths[project.input];
+  const std::uint32_t columns = loaded.program.tensors[project.projections[0].weight].columns;
+  if (columns == width) return normalised(loaded, rows, input, width, launches);
+  auto* copy = loaded.scratch<float>(kNormed);
+  launches.push_back(
+      {{"exchange", "take_share"},
+       {rows},
+       kBlockThreads,
+       TakeArgs{loaded.scratch<StepState>(kStep), input.rows, copy, width, columns}});
+  return copy;
+}
+
 bool can_share_matmul(const Product& a, const Product& b) {
   return a.matrix.type == b.matrix.type && a.segment.epilogue != Epilogue::kAdd &&
          b.segment.epilogue != Epilogue::kAdd;
@@ -67,8 +83,7 @@ Launch expert_product(const Product& product, const RouteArgs& route, const floa
 std::vector<Launch> lower_prefill(const LoadedProgram& loaded, std::uint32_t rows,
                                   const Project& project) {
   std::vector<Launch> launches;
-  const float* input = normalised(loaded, rows, input_of(loaded, project),
-                                  loaded.program.buffer_widths[project.input], launches);
+  const float* input = prepared(loaded, rows, project, launches);
   for (const Products& products :
        group(join_gated(products_of(loaded, project)), can_share_matmul)) {
     launches.push_back(matmul(loaded, rows, products, input));

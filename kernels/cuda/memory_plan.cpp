@@ -34,7 +34,9 @@ class ScratchNeeds {
   }
 
   void operator()(const Project& project) {
-    if (project.norm != kNone) need(kNormed, rows_ * program_.buffer_widths[project.input]);
+    if (k80::copies_input(program_, project)) {
+      need(kNormed, rows_ * program_.tensors[project.projections[0].weight].columns);
+    }
     for (const Projection& each : std::span(project.projections).first(project.count)) {
       if (each.combine != Combine::kAdd) continue;
       const std::uint64_t branch = branch_floats(rows_, program_.tensors[each.weight]);

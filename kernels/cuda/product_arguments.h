@@ -145,7 +145,8 @@ struct SliceProduct {
 struct SlicesArgs {
   SliceProduct slices[kMaxTerms];
   const std::uint32_t* row_count;
-  std::uint32_t rows;  // Of each matrix.
+  std::uint32_t rows;         // Of each matrix.
+  std::uint32_t input_units;  // Between one row's input and the next.
 };
 
 inline constexpr std::uint32_t kExpertProductWarps = 4;

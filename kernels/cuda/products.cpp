@@ -29,7 +29,8 @@ Products products_of(const LoadedProgram& loaded, const Project& project) {
 }
 
 ProductInput input_of(const LoadedProgram& loaded, const Project& project) {
-  return {loaded.buffer(project.input), loaded.vector(project.norm), project.epsilon};
+  return {loaded.buffer(project.input) + project.first_column, loaded.vector(project.norm),
+          project.epsilon};
 }
 
 float* hidden_rows_of(const LoadedProgram& loaded, const Experts& experts) {

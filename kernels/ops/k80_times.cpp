@@ -99,7 +99,7 @@ class SecondsOf {
       seconds += is_decode_ ? decode_product(matrix, rows_) : prefill_product(matrix);
     }
     if (is_decode_) return seconds + (rows_ == 1 ? kLinkS : 0);
-    return seconds + (project.norm != kNone ? passes_over_rows(2) : 0);
+    return seconds + (copies_input(program_, project) ? passes_over(2.0 * joined[0].columns) : 0);
   }
 
   double operator()(const Attention& attention) const {
@@ -234,6 +234,11 @@ bool is_plain(const Attention& attention) {
   return attention.head_size <= kMaxPlainHeadSize && attention.value != kNone &&
          attention.window == 0 && attention.sees_whole_span == 0 && attention.sinks == kNone &&
          attention.normalises_values == 0 && attention.temperature == 0;
+}
+
+bool copies_input(const Program& program, const Project& project) {
+  return project.norm != kNone || program.tensors[project.projections[0].weight].columns <
+                                      program.buffer_widths[project.input];
 }
 
 bool has_plain_activation(const Experts& experts) {

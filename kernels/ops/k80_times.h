@@ -66,5 +66,7 @@ double drafting_seconds(const Program& drafter, RowKind kind, std::span<const Sp
 inline constexpr std::uint32_t kMaxPlainHeadSize = 256;
 bool is_plain(const Attention& attention);
 bool has_plain_activation(const Experts& experts);
+// Whether a prompt's rows are first copied, to be normalised or to be cut to a slice.
+bool copies_input(const Program& program, const Project& project);
 
 }  // namespace diemux::kernels::k80

@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "kernels/ops/exchange.h"
+#include "kernels/ops/order.h"
 #include "kernels/ops/row_functions.h"
 #include "kernels/quant/type.h"
 
@@ -54,7 +55,7 @@ enum class Combine : std::uint32_t {
   kAdd,    // buffer += y
   kGate,   // buffer = silu(buffer) * y
   // buffer = y, summed as one of order.h's slices of a wider matrix. It is alone in its operation,
-  // without a norm, a bias or a scale.
+  // without a norm, a bias or a scale, and its matrix may be narrower than the input.
   kSlice,
 };
 
@@ -75,6 +76,7 @@ struct Project {
   float epsilon = 0;
   std::uint32_t count = 0;
   std::array<Projection, 4> projections{};
+  std::uint32_t first_column = 0;  // Of the input, for a kSlice.
 };
 
 enum class RopePairs : std::uint32_t {
@@ -154,10 +156,16 @@ struct DeltaNet {
   TensorId norm = kNone;
   float epsilon = 0;
   std::uint32_t has_adjacent_values = 0;  // A key head's value heads are neighbours.
+  // If not 0, the output has the value heads of this many key heads first, then those of the next,
+  // and so on. What a rank computes is then one run of it, even without adjacent values.
+  std::uint32_t bundled_keys = 0;
 
   std::uint32_t key_head_of(std::uint32_t value_head) const {
     return has_adjacent_values != 0 ? value_head / (value_heads / key_heads)
                                     : value_head % key_heads;
+  }
+  HeadOrder output_order() const {
+    return {key_heads, bundled_keys != 0 ? bundled_keys : key_heads, value_heads / key_heads};
   }
 };
 

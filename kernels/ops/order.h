@@ -28,6 +28,19 @@ DIEMUX_PORTABLE bool has_every_slice(std::uint32_t columns) {
   return columns > (kSlices - 1) * kSliceBlockUnits * kUnitColumns;
 }
 
+// Where a delta net puts each value head among its outputs: see DeltaNet::bundled_keys.
+struct HeadOrder {
+  std::uint32_t key_heads;
+  std::uint32_t bundled_keys;
+  std::uint32_t values_of_key;
+
+  DIEMUX_PORTABLE std::uint32_t place_of(std::uint32_t value_head) const {
+    const std::uint32_t key_head = value_head % key_heads;
+    return (key_head / bundled_keys * values_of_key + value_head / key_heads) * bundled_keys +
+           key_head % bundled_keys;
+  }
+};
+
 DIEMUX_PORTABLE std::uint32_t slice_of_expert(std::uint32_t expert, std::uint32_t experts) {
   return expert * kSlices / experts;
 }

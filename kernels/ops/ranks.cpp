@@ -140,10 +140,9 @@ class Cutter {
     } else if (activate != nullptr && only_feeds(project, *activate)) {
       cut_activation(project, *activate);
     } else if (is_rescaled_next(output) && output != kResidual && only_writes(project, output) &&
-               project.projections[0].combine == Combine::kStore &&
-               !(follows_mixer() && division_.copies_outputs)) {
+               project.projections[0].combine == Combine::kStore && !is_copied_output()) {
       cut_and_gather(project);
-    } else if (only_writes(project, kResidual) && !(follows_mixer() && division_.copies_outputs)) {
+    } else if (only_writes(project, kResidual) && !is_copied_output()) {
       cut_into_residual(project);
     } else if (output != kResidual && only_writes(project, output) && following != nullptr &&
                following->input == output && only_writes(*following, kResidual)) {
@@ -276,9 +275,10 @@ class Cutter {
     }
     return false;
   }
-  bool follows_mixer() const {
-    return at_ > 0 && (std::holds_alternative<Attention>(whole_.operations[at_ - 1]) ||
-                       std::holds_alternative<DeltaNet>(whole_.operations[at_ - 1]));
+  bool is_copied_output() const {
+    return division_.output_cut == OutputCut::kUncut && at_ > 0 &&
+           (std::holds_alternative<Attention>(whole_.operations[at_ - 1]) ||
+            std::holds_alternative<DeltaNet>(whole_.operations[at_ - 1]));
   }
 
   void emit(const Operation& operation) {
@@ -306,8 +306,8 @@ class Cutter {
 
   std::uint32_t width(BufferId id) const { return whole_.buffer_widths[id]; }
   BufferId whole(BufferId id) { return id == kNone ? kNone : held_.buffer(id, 0, width(id)); }
-  BufferId part(BufferId id, const Runs& runs, std::uint32_t piece = kShare) {
-    return total(runs) == 0 ? kNone : held_.buffer(id, piece, total(runs));
+  BufferId part(BufferId id, const Runs& runs) {
+    return total(runs) == 0 ? kNone : held_.buffer(id, kShare, total(runs));
   }
   BufferId part(BufferId id, const Shares& shares) { return part(id, own(shares)); }
 
@@ -430,16 +430,18 @@ class Cutter {
     }
     ++at_;
     if (has(heads)) emit(op);
-    gather(output, shares, true);
+    pass_on_heads(output, shares);
   }
 
   // Unless a key head's value heads are neighbours, a rank has several runs of them.
   void cut_delta_net(const Project& project, DeltaNet op) {
-    const Shares key_heads = share_out(op.key_heads, 1);
+    const std::uint32_t bundle = std::max(op.bundled_keys, 1U);
+    const Shares key_heads = share_out(op.key_heads / bundle, bundle);
     const std::uint32_t group = op.value_heads / op.key_heads;
     Shares heads = times(key_heads, op.has_adjacent_values != 0 ? group : 1);
     heads.repeats = op.has_adjacent_values != 0 ? 1 : group;
     const Shares shares = times(heads, op.head_size);
+    const Shares outputs = op.bundled_keys != 0 ? times(key_heads, group * op.head_size) : shares;
     const BufferId output = op.output;
     if (has(heads)) {
       Shares queries_and_keys = times(key_heads, op.head_size);
@@ -454,7 +456,7 @@ class Cutter {
                            {op.beta, own(heads)}};
       cut_rows(project, inputs);
       for (BufferId* id : {&op.qkv, &op.gate, &op.alpha, &op.beta}) *id = part(*id, inputs.at(*id));
-      op.output = part(output, shares);
+      op.output = part(output, outputs);
       op.convolution = held_.rows(op.convolution, times(channels, kConvTaps));
       op.decay = held_.rows(op.decay, own(heads));
       op.alpha_bias = held_.rows(op.alpha_bias, own(heads));
@@ -464,62 +466,71 @@ class Cutter {
     }
     ++at_;
     if (has(heads)) emit(op);
+    pass_on_heads(output, outputs);
+  }
+
+  void pass_on_heads(BufferId output, const Shares& shares) {
+    const auto* product = next<Project>();
+    const Shares slices = slices_of(width(output));
+    if (division_.output_cut == OutputCut::kBySlices && product != nullptr &&
+        product->input == output && is_summed_in_slices(*product) && shares.repeats == 1 &&
+        std::ranges::equal(shares.starts, slices.starts)) {
+      return cut_into_slices(*product);
+    }
     gather(output, shares, true);
   }
 
   void cut_feed_forward(const Project& first, const Project& second) {
     const BufferId hidden = second.input;
-    const Projection& down = second.projections[0];
-    if (second.count == 1 && second.norm == kNone && down.combine == Combine::kAdd &&
-        down.bias == kNone && down.sigmoid_scale == kNone && has_every_slice(width(hidden))) {
-      return cut_into_slices(first, hidden, down.weight);
+    if (is_summed_in_slices(second)) {
+      cut_rows(first, {{hidden, own(slices_of(width(hidden)))}});
+      return cut_into_slices(second);
     }
     const Shares shares = share_out(width(hidden) / kTileRows, kTileRows);
     if (has(shares)) cut_rows(first, {{hidden, own(shares)}});
     gather(hidden, shares);
   }
 
-  // Each slice is a matrix of its own, so that a backend sums it as it would within the whole.
-  void cut_into_slices(const Project& first, BufferId hidden, TensorId down) {
-    const std::uint32_t count = kSlices / division_.ranks;
-    const auto slice = [&](std::uint32_t index) {
-      return columns_of_slice(width(hidden), rank_ * count + index);
-    };
-    const auto input_of = [&](std::uint32_t index) {
-      return part(hidden, {{0, slice(index).count}}, kFirstSlice + index);
-    };
-    Project project = with_whole_input(first);
-    project.count = 0;
-    for (std::uint32_t index = 0; index < count; ++index) {
-      if (project.count + first.count > project.projections.size()) {
-        emit(project);
-        project.count = 0;
-      }
-      for (const Projection& each : std::span(first.projections).first(first.count)) {
-        project.projections.at(project.count++) = rows_of(each, {slice(index)}, input_of(index));
-      }
-    }
-    emit(project);
+  bool is_summed_in_slices(const Project& project) const {
+    const Projection& only = project.projections[0];
+    return project.count == 1 && project.norm == kNone && only.output == kResidual &&
+           only.combine == Combine::kAdd && only.bias == kNone && only.sigmoid_scale == kNone &&
+           has_every_slice(width(project.input));
+  }
 
+  // For the next operation, of whose input the rank has its own slices. Each is a matrix of its
+  // own, so that a backend sums it as it would within the whole.
+  void cut_into_slices(const Project& project) {
     ++at_;
     need_whole_residual();
+    const std::uint32_t columns = width(project.input);
+    const std::uint32_t count = kSlices / division_.ranks;
+    const Shares inputs = slices_of(columns);
     Exchange sum{ExchangeKind::kSum, residual_shares(), part(kResidual, residual_shares()),
                  kResidual};
     for (std::uint32_t index = 0; index < count; ++index) {
+      const std::uint32_t first = first_column_of(columns, rank_ * count + index);
+      const Run slice{first, first_column_of(columns, rank_ * count + index + 1) - first};
       sum.terms.at(index) = held_.buffer(kResidual, kFirstSlice + index, width(kResidual));
-      emit(Project{.input = input_of(index),
+      emit(Project{.input = part(project.input, inputs),
                    .count = 1,
-                   .projections = {{{held_.columns(down, slice(index)), sum.terms.at(index),
-                                     Combine::kSlice}}}});
+                   .projections = {{{held_.columns(project.projections[0].weight, slice),
+                                     sum.terms.at(index), Combine::kSlice}}},
+                   .first_column = first - inputs.starts[rank_]});
     }
     emit(sum);
     residual_ = Residual::kBoth;
   }
 
-  static Run columns_of_slice(std::uint32_t columns, std::uint32_t slice) {
-    const std::uint32_t first = slice_start(columns / kUnitColumns, slice);
-    return {first * kUnitColumns,
-            (slice_start(columns / kUnitColumns, slice + 1) - first) * kUnitColumns};
+  static std::uint32_t first_column_of(std::uint32_t columns, std::uint32_t slice) {
+    return slice_start(columns / kUnitColumns, slice) * kUnitColumns;
+  }
+  Shares slices_of(std::uint32_t columns) const {
+    Shares shares{.repeats = 1};
+    for (std::uint32_t rank = 0; rank <= division_.ranks; ++rank) {
+      shares.starts[rank] = first_column_of(columns, rank * kSlices / division_.ranks);
+    }
+    return shares;
   }
 
   const Program& whole_;

@@ -170,12 +170,22 @@ class Validator {
 
   void check(const Embed& embed) const { matrix(embed.table, width(embed.output)); }
 
+  std::uint32_t columns_read(const Project& project, const Projection& one) const {
+    const std::uint32_t all = width(project.input);
+    const std::uint32_t columns =
+        one.combine == Combine::kSlice ? tensor(one.weight, TensorUse::kMatrix).columns : all;
+    require(all % kUnitColumns == 0 && project.first_column % kUnitColumns == 0 &&
+                std::uint64_t{project.first_column} + columns <= all,
+            "a matrix is not as wide as its input");
+    return columns;
+  }
+
   void check(const Project& project) const {
     optional_vector(project.norm, width(project.input));
     require(within(project.count, 1, project.projections.size()), "the count is out of range");
     for (std::uint32_t i = 0; i < project.count; ++i) {
       const Projection& one = project.projections[i];
-      buffer(one.output, matrix(one.weight, width(project.input)));
+      buffer(one.output, matrix(one.weight, columns_read(project, one)));
       optional_vector(one.bias, width(one.output));
       if (one.sigmoid_scale != kNone) buffer(one.sigmoid_scale, 1);
       require(one.combine <= Combine::kSlice, "unknown way to combine");
@@ -243,6 +253,9 @@ class Validator {
     require(within(op.value_heads, 1, kMaxHeads) && op.key_heads > 0 &&
                 op.value_heads % op.key_heads == 0,
             "the value heads are not a multiple of the key heads");
+    require(op.bundled_keys == 0 ||
+                (op.key_heads % op.bundled_keys == 0 && op.has_adjacent_values == 0),
+            "bad bundles of key heads");
     require(op.head_size == 32 || op.head_size == 64 || op.head_size == 128,
             "unsupported head size");
     require(program_.capacity.journal_rows <= most_journal_rows(op), "the journal is too long");

@@ -17,6 +17,14 @@ struct AttentionShape {
   bool is_gated_and_normed;
 };
 
+struct DeltaNetShape {
+  std::uint32_t head_size;
+  std::uint32_t has_adjacent_values = 0;
+  std::uint32_t bundled_keys = 0;
+  std::uint32_t key_heads = 2;
+  std::uint32_t value_heads = 6;
+};
+
 // Builds a stage whose results show in the logits.
 class Builder {
  public:
@@ -136,23 +144,26 @@ class Builder {
                      shape.rotary_size,
                      gated ? RopePairs::kHalves : RopePairs::kAdjacent};
   }
-  void delta_net(std::uint32_t head_size, bool has_adjacent_values = false) {
-    constexpr std::uint32_t kKeyHeads = 2;
-    constexpr std::uint32_t kValueHeads = 6;
-    const std::uint32_t channels = (2 * kKeyHeads + kValueHeads) * head_size;
+  void delta_net(const DeltaNetShape& shape) {
+    const std::uint32_t heads = shape.value_heads;
+    const std::uint32_t channels = (2 * shape.key_heads + heads) * shape.head_size;
+    const auto for_each_head = [&](std::vector<float> values) {
+      for (std::size_t i = 0; values.size() < heads; ++i) values.push_back(values[i]);
+      return vector(heads, {.values = std::move(values)});
+    };
     capacity().states = 2 * kSequences;
     capacity().journal_rows = kJournalRows;
     const Projection qkv = into(channels);
-    const Projection gate = into(kValueHeads * head_size);
-    const Projection alpha = into(kValueHeads);
-    const Projection beta = into(kValueHeads);
+    const Projection gate = into(heads * shape.head_size);
+    const Projection alpha = into(heads);
+    const Projection beta = into(heads);
     project_normed({qkv, gate, alpha, beta});
-    const BufferId output = buffer(kValueHeads * head_size);
-    add(DeltaNet{qkv.output, gate.output, alpha.output, beta.output, output, kKeyHeads, kValueHeads,
-                 head_size, vector(channels * kConvTaps, {0, 0.5F}),
-                 vector(kValueHeads, {.values = {-0.01F, -0.1F, -1, -3, -0.3F, -0.002F}}),
-                 vector(kValueHeads, {.values = {0, 1, -2, -9, 0.5F, 95}}), norm(head_size),
-                 kEpsilon, has_adjacent_values ? 1U : 0U});
+    const BufferId output = buffer(heads * shape.head_size);
+    add(DeltaNet{qkv.output, gate.output, alpha.output, beta.output, output, shape.key_heads, heads,
+                 shape.head_size, vector(channels * kConvTaps, {0, 0.5F}),
+                 for_each_head({-0.01F, -0.1F, -1, -3, -0.3F, -0.002F}),
+                 for_each_head({0, 1, -2, -9, 0.5F, 95}), norm(shape.head_size), kEpsilon,
+                 shape.has_adjacent_values, shape.bundled_keys});
     expose(output);
   }
   // The operations from here on, after predict(), are a drafter's. Gives the model's residual.

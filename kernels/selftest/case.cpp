@@ -47,13 +47,12 @@ Case long_rows_case() {
   return with_scripts("long_rows", {b.predict()}, 3);
 }
 
-Case delta_net_case(std::uint32_t head_size, bool has_adjacent_values = false) {
+Case delta_net_case(const DeltaNetShape& shape, std::string_view suffix = {}) {
   Builder b(64);
   b.embed();
-  b.delta_net(head_size, has_adjacent_values);
+  b.delta_net(shape);
   return with_runs(
-      with_scripts(fmt::format("delta_net_{}{}", head_size, has_adjacent_values ? "_adjacent" : ""),
-                   {b.predict()}, 70));
+      with_scripts(fmt::format("delta_net_{}{}", shape.head_size, suffix), {b.predict()}, 70));
 }
 
 Case experts_case(std::uint32_t experts, std::uint32_t used, QuantType up_type) {
@@ -100,11 +99,14 @@ Case slices_case() {
 Case own_slices_case() {
   Builder b(64);
   b.embed();
-  const std::vector hidden{b.into(2848, QuantType::kQ8_0), b.into(256, QuantType::kQ8_0)};
-  b.project_normed(hidden);
+  const Projection hidden = b.into(2848 + 256, QuantType::kQ8_0);
+  b.project_normed({hidden});
   const std::array terms{b.buffer(96), b.buffer(96)};
-  b.project(hidden[0].output, {b.matrix(QuantType::kQ4_0, 2848, 96), terms[0], Combine::kSlice});
-  b.project(hidden[1].output, {b.matrix(QuantType::kQ4_0, 256, 96), terms[1], Combine::kSlice});
+  b.project(hidden.output, {b.matrix(QuantType::kQ4_0, 2848, 96), terms[0], Combine::kSlice});
+  b.add(Project{.input = hidden.output,
+                .count = 1,
+                .projections = {{{b.matrix(QuantType::kQ4_0, 256, 96), terms[1], Combine::kSlice}}},
+                .first_column = 2848});
   for (const BufferId term : terms) {
     b.project(term, {b.matrix(QuantType::kF32, 96, 64), kResidual, Combine::kAdd});
   }
@@ -153,7 +155,7 @@ Case mtp_case() {
   constexpr std::uint32_t kWidth = 64;
   Builder b(kWidth);
   b.embed();
-  b.delta_net(32);
+  b.delta_net({32});
   b.predict();
   const BufferId trunk = b.begin_drafter(kWidth);
   const Join join{b.buffer(kWidth), trunk,          b.buffer(2 * kWidth), b.norm(kWidth),
@@ -173,7 +175,7 @@ Case draft_model_case() {
   b.begin_drafter(96);
   b.embed();
   b.attention(KvType::kF32, {2, 1, 32, 32, 20, false});
-  b.delta_net(32);
+  b.delta_net({32});
   return with_runs(with_scripts("drafter_model", {b.predict()}, 20));
 }
 
@@ -183,8 +185,10 @@ std::vector<Case> make_cases() {
   for (const QuantInfo& info : kQuantTypes) cases.push_back(weight_case(info));
   add_attention_cases(cases);
   add_row_cases(cases);
-  for (const std::uint32_t head_size : {32, 64, 128}) cases.push_back(delta_net_case(head_size));
-  cases.push_back(delta_net_case(32, true));
+  for (const std::uint32_t head_size : {32, 64, 128}) cases.push_back(delta_net_case({head_size}));
+  cases.push_back(delta_net_case({.head_size = 32, .has_adjacent_values = 1}, "_adjacent"));
+  cases.push_back(delta_net_case(
+      {.head_size = 32, .bundled_keys = 2, .key_heads = 4, .value_heads = 12}, "_bundled"));
   cases.push_back(experts_case(5, 3, QuantType::kQ4_0));
   cases.push_back(experts_case(70, 9, QuantType::kQ8_0));
   cases.push_back(experts_case(4, 1, QuantType::kQ4_0));

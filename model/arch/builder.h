@@ -64,6 +64,9 @@ class Builder {
   void scale_first_values(kernels::TensorId vector, std::uint32_t count, float factor) {
     stage_.sources.at(vector).factors.assign(count, factor);
   }
+  void deal_columns(kernels::TensorId matrix, std::uint32_t run) {
+    stage_.sources.at(matrix).dealt_columns = run;
+  }
   // A vector that all layers share, computed once.
   kernels::TensorId computed(const std::string& name,
                              const std::function<std::vector<float>()>& compute);

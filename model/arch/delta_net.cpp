@@ -39,6 +39,16 @@ std::vector<Into> main_projections(const Builder& builder, const kernels::DeltaN
           from_fused("ssm_in", rows({2 * size + values, values}), op.gate)};
 }
 
+// So that each slice of the product after the net has the values of its own key heads. That needs
+// the matrix's columns in another order, and they move only in whole blocks.
+std::uint32_t keys_of_a_slice(const kernels::DeltaNet& op) {
+  constexpr std::uint32_t kBlock = kernels::kSliceBlockUnits * kernels::kUnitColumns;
+  const std::uint32_t keys = op.key_heads / kernels::kSlices;
+  const bool can_bundle = op.has_adjacent_values == 0 && op.key_heads % kernels::kSlices == 0 &&
+                          keys * op.head_size % kBlock == 0;
+  return can_bundle ? keys : 0;
+}
+
 }  // namespace
 
 void add_delta_net(Builder& builder, ValueHeads order) {
@@ -47,6 +57,7 @@ void add_delta_net(Builder& builder, ValueHeads order) {
   const std::uint32_t channels = (2 * op.key_heads + op.value_heads) * op.head_size;
   op.epsilon = builder.epsilon();
   op.has_adjacent_values = order == ValueHeads::kAdjacent ? 1 : 0;
+  op.bundled_keys = keys_of_a_slice(op);
   op.qkv = builder.buffer(channels);
   op.gate = builder.buffer(op.value_heads * op.head_size);
   op.alpha = builder.buffer(op.value_heads);
@@ -73,6 +84,9 @@ void add_delta_net(Builder& builder, ValueHeads order) {
   op.norm = builder.vector("ssm_norm.weight", {op.head_size});
   builder.emit("delta_net", op);
   end_part(builder, "ssm_out", op.output);
+  builder.deal_columns(
+      builder.matrix("ssm_out.weight", builder.width_of(op.output), builder.width()),
+      op.bundled_keys * op.head_size);
 }
 
 }  // namespace diemux::arch

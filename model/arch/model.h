@@ -72,6 +72,8 @@ struct Source {
   std::vector<kernels::Run> runs;
   std::uint32_t rows_in_file = 0;
   std::uint32_t first_column = 0;
+  // If not 0, runs of this many of the file's columns are dealt out to order.h's slices in turn.
+  std::uint32_t dealt_columns = 0;
   std::vector<float> values;   // Computed, if there is no `tensor`.
   std::vector<float> factors;  // Of the first values of a vector's `tensor`.
   // For a rank: what the above describe, and its part of that.

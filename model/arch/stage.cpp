@@ -18,8 +18,8 @@ std::vector<float> vector_values(const Source& source, std::size_t length) {
   return values;
 }
 
-void read_piece(const Source& source, const kernels::Tensor& tensor, const kernels::Piece& piece,
-                std::span<std::byte> out) {
+void read_as_stored(const Source& source, const kernels::Tensor& tensor,
+                    const kernels::Piece& piece, std::span<std::byte> out) {
   if (tensor.use == kernels::TensorUse::kVector) {
     const std::vector<float> values = vector_values(source, tensor.columns);
     std::ranges::copy(std::as_bytes(std::span(values)).subspan(piece.first_byte, out.size()),
@@ -44,6 +44,23 @@ void read_piece(const Source& source, const kernels::Tensor& tensor, const kerne
                       out.first(count * bytes_per_row));
     out = out.subspan(count * bytes_per_row);
     row += count;
+  }
+}
+
+void read_piece(const Source& source, const kernels::Tensor& tensor, const kernels::Piece& piece,
+                std::span<std::byte> out) {
+  if (source.dealt_columns == 0) return read_as_stored(source, tensor, piece, out);
+  const std::uint64_t bytes_per_row = kernels::row_bytes(tensor.type, tensor.columns);
+  const std::uint64_t run_bytes = kernels::row_bytes(tensor.type, source.dealt_columns);
+  const std::uint64_t runs_of_slice = tensor.columns / source.dealt_columns / kernels::kSlices;
+  std::vector<std::byte> stored(piece.row_count * bytes_per_row);
+  read_as_stored(source, tensor, {piece.first_row, piece.row_count}, stored);
+  // A piece has whole rows or whole slices.
+  for (std::uint64_t done = 0; done < out.size(); done += run_bytes) {
+    const std::uint64_t at = piece.first_byte + done;
+    const std::uint64_t run = at % bytes_per_row / run_bytes;
+    const std::uint64_t stored_run = run % runs_of_slice * kernels::kSlices + run / runs_of_slice;
+    std::copy_n(&stored[at - run * run_bytes + stored_run * run_bytes], run_bytes, &out[done]);
   }
 }
 

@@ -7,6 +7,7 @@ namespace diemux::split {
 namespace {
 
 using kernels::Division;
+using kernels::OutputCut;
 
 constexpr double kWorthSpareDies = 1.1;
 constexpr double kWorthListing = 1.02;
@@ -89,8 +90,9 @@ class Chooser {
   }
   double turn_of(const Plan& plan) const { return speedometer_.speed_of(plan).turn_seconds(); }
 
-  Division division_of(std::uint32_t ranks, bool has_peers, bool copies_outputs) const {
-    return {ranks, has_peers, copies_outputs, ranks > 1 ? request_.links.packet_ns() : 0};
+  Division division_of(std::uint32_t ranks, bool has_peers = false,
+                       OutputCut cut = OutputCut::kByRows) const {
+    return {ranks, has_peers, cut, ranks > 1 ? request_.links.packet_ns() : 0};
   }
 
   // The fastest first.
@@ -104,10 +106,10 @@ class Chooser {
     for (const std::uint32_t ranks : request_.rank_counts) {
       if (count % ranks != 0 || count / ranks > model_.facts().most_stages) continue;
       for (const bool has_peers : {false, true}) {
-        for (const bool copies : {false, true}) {
-          const bool exists =
-              ranks > 1 ? !has_peers || request_.has_peer_writes : !has_peers && !copies;
-          if (exists) add(division_of(ranks, has_peers, copies));
+        for (const OutputCut cut : kernels::kOutputCuts) {
+          const bool exists = ranks > 1 ? !has_peers || request_.has_peer_writes
+                                        : !has_peers && cut == OutputCut::kByRows;
+          if (exists) add(division_of(ranks, has_peers, cut));
         }
       }
     }
@@ -130,7 +132,7 @@ class Chooser {
   // With the fewest ranks that will do.
   Plan most_modest() {
     for (const std::uint32_t ranks : request_.rank_counts) {
-      std::optional<Plan> plan = try_plan(request_.die_count, division_of(ranks, false, false));
+      std::optional<Plan> plan = try_plan(request_.die_count, division_of(ranks));
       if (plan) return std::move(*plan);
       if (ranks == 1) break;  // Ranks need no less memory.
     }

@@ -36,6 +36,10 @@ DEVICE u32 vector_of(const DeltaNetArgs& args, u32 head, u32 part) {
   return part * args.key_heads + (part < 2 ? key_head_of(args, head) : head);
 }
 
+DEVICE float* output_of(const DeltaNetArgs& args, u32 row, u32 head) {
+  return args.output + (row * args.value_heads + args.output_order.place_of(head)) * kSize;
+}
+
 DEVICE float* state_of(const DeltaNetArgs& args, u32 state) {
   return args.states + u64{state} * args.state_floats;
 }
@@ -174,6 +178,7 @@ class ColumnPart {
 // A warp normalises and gates one head's output.
 DEVICE void finish_head(const DeltaNetArgs& args, u32 row, u32 head, const float* raw) {
   const u32 offset = (row * args.value_heads + head) * kSize;
+  float* output = output_of(args, row, head);
   float values[kLaneChannels];
   float squares = 0;
   UNROLL
@@ -185,7 +190,7 @@ DEVICE void finish_head(const DeltaNetArgs& args, u32 row, u32 head, const float
   const float scale = inverse_rms(warp_reduce(squares), kSize, args.epsilon);
   UNROLL
   for (u32 n = 0; n < kLaneChannels; ++n) {
-    args.output[offset + n * kWarpLanes + lane_index()] = values[n] * scale;
+    output[n * kWarpLanes + lane_index()] = values[n] * scale;
   }
 }
 
@@ -376,8 +381,7 @@ KERNEL(DIEMUX_JOIN(delta_scan_, VARIANT), DeltaNetArgs, kScanThreads, 2) {
       const float output =
           part.advance(queries_and_keys[r][0], queries_and_keys[r][1], values[r][column], gates[r]);
       if (thread_index() % kDeltaColumnLanes == 0) {
-        args.output[((first + r) * args.value_heads + head) * kSize + first_column + column] =
-            output;
+        output_of(args, first + r, head)[first_column + column] = output;
       }
     }
   }
@@ -391,7 +395,7 @@ KERNEL(DIEMUX_JOIN(delta_finish_, VARIANT), DeltaNetArgs, kBlockThreads, 1) {
   const Span& span = args.step->control.spans[args.rows[row].span];
   if (row + kConvHistory > span.first_row + span.row_count) remember(args, row, vector);
   if (vector < args.value_heads) {
-    finish_head(args, row, vector, args.output + (row * args.value_heads + vector) * kSize);
+    finish_head(args, row, vector, output_of(args, row, vector));
   }
 }
 

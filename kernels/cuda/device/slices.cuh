@@ -40,9 +40,10 @@ DEVICE void multiply_slice(const SlicesArgs& args) {
     UNROLL
     for (u32 n = 0; n < kLoads; ++n) {
       const u32 row = smaller(first_row + n % Batch, row_count - 1);
-      x[n] = load_constant(reinterpret_cast<const Float4*>(slice.input) +
-                           ((row * units + smaller(first + unit_of(n), units - 1)) * kOctetLanes +
-                            thread_index() % kOctetLanes));
+      x[n] = load_constant(
+          reinterpret_cast<const Float4*>(slice.input) +
+          ((row * args.input_units + smaller(first + unit_of(n), units - 1)) * kOctetLanes +
+           thread_index() % kOctetLanes));
     }
     sync_block();
     const Float4 scales = quad_scales<Format>();

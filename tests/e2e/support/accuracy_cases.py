@@ -1,8 +1,13 @@
 """The tiny models that both backends are checked on."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from support.tiny_model import ARCHITECTURES, TYPES, VOCABULARY, Spec
+
+# As in the real models, each slice of the product after a mixer has whole heads, or key heads.
+SLICED_HEADS = Spec("qwen35", "Q4_K", heads=8, head_size=256, key_heads=16, state_size=128)
 
 CASES = {
     **{name: Spec(name) for name in ARCHITECTURES},
@@ -18,6 +23,7 @@ CASES = {
     "mtp": Spec("qwen35moe", mtp=True).narrow(),
     "real-head-sizes": Spec("qwen35", "Q8_0").narrow(head_size=256, state_size=128),
     "state-size-64": Spec("qwen35", "Q8_0").narrow(state_size=64),
+    "sliced-heads": SLICED_HEADS,
 }
 
 # Enough layers for 16 dies.
@@ -39,6 +45,7 @@ RANK_CASES = {
     "fused-experts": Spec("qwen35moe", "Q4_K", layers=3, fused_experts=True),
     # Nine blocks of columns, which the ranks sum in eight slices.
     "wide-ffn": Spec("qwen35", "Q6_K", layers=3, hidden=9 * 256),
+    "sliced-heads": replace(SLICED_HEADS, layers=3),
 }
 
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <map>
 #include <stdexcept>
 
 #include "kernels/ops/step.h"
@@ -28,8 +29,11 @@ void add_speed_options(CLI::App& command, SpeedOptions& options) {
   command.add_option("--depth", options.depth, "Earlier tokens")->check(CLI::Range(0, 1 << 18));
   command.add_option("--ranks", options.division.ranks, "Time the last of this many, on x1 links")
       ->check(CLI::IsMember({1, 2, 4, 8}));
-  command.add_flag("--copy-outputs", options.division.copies_outputs,
-                   "Ranks copy the product after attention, and save an exchange");
+  using kernels::OutputCut;
+  const std::map<std::string, OutputCut> cuts{
+      {"rows", OutputCut::kByRows}, {"none", OutputCut::kUncut}, {"slices", OutputCut::kBySlices}};
+  command.add_option("--output-cut", options.division.output_cut, "Of the product after attention")
+      ->transform(CLI::CheckedTransformer(cuts));
   command.add_option("--kv", options.kv)->check(CLI::IsMember({"f16", "f32", "q8_0"}));
   command.add_option("--profile", options.profiled_kernel, "List this kernel's waits");
   command.add_flag("--json", options.json);

@@ -112,8 +112,9 @@ class SliceBench {
   }
 
   void load(Die& die, const RingShape& shape, std::uint32_t rank) const {
-    const arch::Stage stage = model_.stage({0, model_.facts().layers}, 0, 1, shape.capacity)
-                                  .for_rank({.ranks = shape.ranks}, rank);
+    const arch::Stage stage =
+        model_.stage({0, model_.facts().layers}, 0, 1, shape.capacity)
+            .for_rank({.ranks = shape.ranks, .output_cut = OutputCut::kBySlices}, rank);
     die.load(lease_, stage.program, shared_.data(), ring_layout(shape));
     const auto staging = shared_.last((rank + 1) * kMaxUploadBytes).first(kMaxUploadBytes);
     for (TensorId id = 0; id < std::ssize(stage.program.tensors); ++id) {

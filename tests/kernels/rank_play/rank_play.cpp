@@ -108,7 +108,7 @@ Case mixed_case() {
   first.embed(QuantType::kQ8_0);
   first.attention(KvType::kF32, {6, 3, 32, 16, kPrompt, true});
   add_feed_forward(first, kWidth, 9 * 256 + 32, QuantType::kQ4_0);
-  first.delta_net(32);
+  first.delta_net({32});
   add_feed_forward(first, kWidth, 96, QuantType::kQ5_0);
 
   Builder b(kWidth);
@@ -132,6 +132,17 @@ Case mixed_case() {
     let_mixers_add_to_the_residual(stages[index].program);
   }
   return with_runs(with_scripts("mixed", stages, kPrompt));
+}
+
+Case sliced_outputs_case() {
+  constexpr std::uint32_t kPrompt = 10;
+  Builder b(32);
+  b.embed();
+  b.attention(KvType::kF16, {8, 2, 256, 16, kPrompt, false});
+  b.delta_net({.head_size = 32, .bundled_keys = 2, .key_heads = 16, .value_heads = 64});
+  std::vector stages{b.predict()};
+  let_mixers_add_to_the_residual(stages[0].program);
+  return with_scripts("sliced_outputs", stages, kPrompt);
 }
 
 Case sparse_logits_case() {

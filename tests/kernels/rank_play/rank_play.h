@@ -22,6 +22,8 @@ Outputs play_on_ranks(const Case& played, const RankPlay& how);
 
 // Two stages with every kind of operation, an MTP head, and shapes that no rank count divides.
 Case mixed_case();
+// Attention and a delta net whose heads are whole slices of the products after them.
+Case sliced_outputs_case();
 // Draws of every kind, for which ranks keep back the logits that cannot matter.
 Case sparse_logits_case();
 

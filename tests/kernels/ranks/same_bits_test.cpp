@@ -16,10 +16,11 @@ struct Setting {
 
 class Ranks : public testing::TestWithParam<Setting> {
  protected:
-  static bool agree_with_one_die(const Case& played, Launching launching = Launching::kPlain) {
+  static bool agree_with_one_die(const Case& played, Launching launching = Launching::kPlain,
+                                 const Division& division = GetParam().division) {
     const auto open = GetParam().is_cuda ? open_cuda : open_cpu;
     return have_same_bits(play_on_ranks(played, {open}),
-                          play_on_ranks(played, {open, GetParam().division, launching}));
+                          play_on_ranks(played, {open, division, launching}));
   }
 
   static const Case& case_named(std::string_view name) {
@@ -33,6 +34,19 @@ class Ranks : public testing::TestWithParam<Setting> {
 
 TEST_P(Ranks, GiveOneDiesBits) {
   EXPECT_TRUE(agree_with_one_die(mixed_case()));
+}
+
+TEST_P(Ranks, SumWhatTheirOwnHeadsGive) {
+  const Case played = sliced_outputs_case();
+  Division division = GetParam().division;
+  division.output_cut = OutputCut::kBySlices;
+  const auto is_sum = [](const Operation& operation) {
+    const auto* exchange = std::get_if<Exchange>(&operation);
+    return exchange != nullptr && exchange->kind == ExchangeKind::kSum;
+  };
+  const Program own = rank_of(played.stages[0].program, division, 0).program;
+  EXPECT_EQ(std::ranges::count_if(own.operations, is_sum), 2);
+  EXPECT_TRUE(agree_with_one_die(played, Launching::kPlain, division));
 }
 
 TEST_P(Ranks, DrawOneDiesTokensWithoutSendingEveryLogit) {
@@ -60,12 +74,12 @@ std::vector<Setting> settings() {
     for (const std::uint32_t ranks : {2, 4, 8}) {
       all.push_back({is_cuda,
                      {.ranks = ranks,
-                      .copies_outputs = ranks == 4,
+                      .output_cut = ranks == 4 ? OutputCut::kUncut : OutputCut::kByRows,
                       .packet_ns = ranks < 8 ? kSlowLinkNs : 0}});
       all.push_back({is_cuda,
                      {.ranks = ranks,
                       .has_peers = true,
-                      .copies_outputs = ranks == 2,
+                      .output_cut = ranks == 2 ? OutputCut::kUncut : OutputCut::kBySlices,
                       .packet_ns = ranks == 8 ? kSlowLinkNs : 0}});
     }
   }
