@@ -309,6 +309,8 @@ TEST(Program, ValidationNamesTheOperation) {
   refuses("(Project): unknown buffer", [](Program& p) { first<Project>(p).input = 999; });
   refuses("(Project): two projections share",
           [](Program& p) { first<Project>(p).projections[1] = first<Project>(p).projections[0]; });
+  refuses("(Project): a matrix is not", [](Program& p) { first<Project>(p).first_column = 32; });
+  refuses("(DeltaNet): bad bundles", [](Program& p) { first<DeltaNet>(p).bundled_keys = 7; });
   refuses("(Attention): a buffer has", [](Program& p) { first<Attention>(p).gated = 0; });
   refuses("(DeltaNet): there are no", [](Program& p) { p.capacity.states = 0; });
   refuses("(Experts): `used`", [](Program& p) { first<Experts>(p).used = 13; });

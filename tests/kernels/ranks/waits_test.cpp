@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cstring>
+#include <list>
 #include <thread>
 
 #include "kernels/selftest/builder.h"
@@ -16,6 +17,12 @@ constexpr std::uint32_t kForeverMs = 3'600'000;
 struct Pages {
   alignas(4096) std::array<std::byte, kSharedBytes> bytes;
 };
+
+// They are never freed, since a GPU keeps what was shared with it until the process ends.
+std::span<std::byte> fresh_pages() {
+  static std::list<Pages> all;
+  return all.emplace_back().bytes;
+}
 
 // One step, in which two ranks gather the embedding first. Here they run one after the other.
 class Waits : public testing::TestWithParam<bool> {
@@ -51,8 +58,7 @@ class Waits : public testing::TestWithParam<bool> {
   }
 
   const Lease lease_ = Lease::permanent();
-  std::unique_ptr<Pages> pages_ = std::make_unique<Pages>();
-  std::span<std::byte> memory_ = pages_->bytes;
+  std::span<std::byte> memory_ = fresh_pages();
   std::unique_ptr<Die> die_ = GetParam() ? open_cuda() : open_cpu();
   Case case_ = lone_step();
   Player player_{case_, case_.script, memory_, {.ranks = 2}};

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <map>
 #include <random>
 #include <set>
 
@@ -55,6 +56,20 @@ TEST(Choice, EveryRankPacesItselfByTheLinkAndHasSomeOfEachAttention) {
     }
     EXPECT_EQ(heads, std::vector(16, 3U));
   }
+}
+
+TEST(Choice, OnFastLinksALayerHasTwoSumsAndNoGathering) {
+  const arch::Model model = sparse("qwen35-27b", "Q4_K_M");
+  PlanRequest request = with_ranks(8, 8);
+  request.context = 4096;
+  request.links = kX16;
+  const kernels::Program program = stage_of(model, choose_plan(model, request), 0).program;
+  std::map<kernels::ExchangeKind, int> counts;
+  for (const kernels::Operation& operation : program.operations) {
+    if (const auto* exchange = std::get_if<kernels::Exchange>(&operation)) ++counts[exchange->kind];
+  }
+  EXPECT_EQ(counts[kernels::ExchangeKind::kSum], 2 * 64);
+  EXPECT_EQ(counts[kernels::ExchangeKind::kGather], 1);  // The embedding.
 }
 
 TEST(Choice, ASmallMixtureStaysInLayersOnRisers) {
