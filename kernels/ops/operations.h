@@ -5,6 +5,7 @@
 // Below, N(x, w) = w * x / sqrt(mean(x^2) + epsilon), and all arithmetic is F32.
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <variant>
@@ -165,7 +166,9 @@ struct DeltaNet {
                                     : value_head % key_heads;
   }
   HeadOrder output_order() const {
-    return {key_heads, bundled_keys != 0 ? bundled_keys : key_heads, value_heads / key_heads};
+    if (bundled_keys == 0) return {};
+    return {static_cast<std::uint32_t>(std::countr_zero(key_heads)),
+            static_cast<std::uint32_t>(std::countr_zero(bundled_keys)), value_heads / key_heads};
   }
 };
 

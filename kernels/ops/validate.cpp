@@ -254,7 +254,8 @@ class Validator {
                 op.value_heads % op.key_heads == 0,
             "the value heads are not a multiple of the key heads");
     require(op.bundled_keys == 0 ||
-                (op.key_heads % op.bundled_keys == 0 && op.has_adjacent_values == 0),
+                (std::has_single_bit(op.key_heads) && op.key_heads % op.bundled_keys == 0 &&
+                 op.has_adjacent_values == 0),
             "bad bundles of key heads");
     require(op.head_size == 32 || op.head_size == 64 || op.head_size == 128,
             "unsupported head size");

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "model/arch/parts.h"
 
 namespace diemux::arch {
@@ -44,7 +46,7 @@ std::vector<Into> main_projections(const Builder& builder, const kernels::DeltaN
 std::uint32_t keys_of_a_slice(const kernels::DeltaNet& op) {
   constexpr std::uint32_t kBlock = kernels::kSliceBlockUnits * kernels::kUnitColumns;
   const std::uint32_t keys = op.key_heads / kernels::kSlices;
-  const bool can_bundle = op.has_adjacent_values == 0 && op.key_heads % kernels::kSlices == 0 &&
+  const bool can_bundle = op.has_adjacent_values == 0 && std::has_single_bit(op.key_heads) &&
                           keys * op.head_size % kBlock == 0;
   return can_bundle ? keys : 0;
 }

@@ -78,6 +78,8 @@ std::string judge_lone_kernels(const InterpretedDie& rig) {
   if (!ranks_give_one_dies_bits(kernels::selftest::mixed_case(), {.ranks = 4, .has_peers = true}) ||
       !ranks_give_one_dies_bits(kernels::selftest::mixed_case(),
                                 {.ranks = 2, .packet_ns = 20'000}) ||
+      !ranks_give_one_dies_bits(kernels::selftest::sliced_outputs_case(),
+                                {.ranks = 4, .output_cut = kernels::OutputCut::kBySlices}) ||
       !ranks_give_one_dies_bits(kernels::selftest::sparse_logits_case(), {.ranks = 2})) {
     return "ranks give other bits than one die";
   }
