@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(diemux VERSION 0.1.0 LANGUAGES C CXX)
+project(diemux VERSION 0.2.0 LANGUAGES C CXX)
 
 option(DIEMUX_TESTS "Build the tests" OFF)
 option(DIEMUX_WERROR "Treat compiler warnings as errors" OFF)

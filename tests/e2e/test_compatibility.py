@@ -6,14 +6,13 @@ scripts/record-release wrote the facts. A new fact is fine; one that is gone bre
 import pytest
 from support.offers import OFFERS, RELEASES
 
-RECORDED = sorted(path.parent for path in RELEASES.glob("*/flags.txt"))
-assert RECORDED
+RECORDS = sorted(RELEASES.glob("*/*.txt"))
+assert {record.stem for record in RECORDS} == set(OFFERS)
 
 
-@pytest.mark.parametrize("release", RECORDED, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("name", OFFERS)
-def test_nothing_is_gone(release, name, tmp_path):
-    released = set((release / f"{name}.txt").read_text().splitlines())
+@pytest.mark.parametrize("record", RECORDS, ids=lambda path: f"{path.stem}-{path.parent.name}")
+def test_nothing_is_gone(record, tmp_path):
+    released = set(record.read_text().splitlines())
     assert released
-    gone = released - set(OFFERS[name](release, tmp_path))
+    gone = released - set(OFFERS[record.stem](record.parent, tmp_path))
     assert not gone, "\n".join(sorted(gone))

@@ -25,6 +25,10 @@ std::string fingerprint() {
                             .low_range = "0xe0000000-0xefffffff",
                             .device_id = "10de:102d"});
   state.save_overlap_verdict(fingerprint(), true);
+  state.save_standby_verdict(fingerprint(), true);
+  state.save_exchange_verdict(ExchangeWay::kHost, fingerprint(), {true, 390'000'000, 9000});
+  state.save_exchange_verdict(ExchangeWay::kPeer, fingerprint(), {true, 8'100'000'000, 4000});
+  state.save_figures(fingerprint(), {150'000'000'000, 3'400'000'000'000, 6000, 1'300'000});
   state.save_disabled_dies({"0000:04:00.0", "0000:07:00.0"});
   state.remember_dies(
       Board({{.address = "0000:00:1c.0", .device_class = 0x0604},
@@ -39,6 +43,18 @@ void read_notes(const RigState& state) {
   fmt::print("layout {}\ncards {}\nslot {}\nlow range {}\ndevice {}\n", choice.layout,
              fmt::join(choice.cards, " "), choice.slot, choice.low_range, choice.device_id);
   fmt::print("overlap passed {}\n", state.overlap_verdict(fingerprint()) == true);
+  if (state.standby_verdict(fingerprint()) == true) fmt::print("standby passed\n");
+  for (const auto& [way, name] :
+       {std::pair{ExchangeWay::kHost, "host"}, {ExchangeWay::kPeer, "peer"}}) {
+    if (const auto found = state.exchange_verdict(way, fingerprint())) {
+      fmt::print("{} exchange {} {} {}\n", name, found->passed, found->bytes_per_s,
+                 found->latency_ns);
+    }
+  }
+  if (const auto found = state.figures(fingerprint())) {
+    fmt::print("figures {} {} {} {}\n", found->read_bytes_per_s, found->flops_per_s,
+               found->kernel_gap_ns, found->swap_ns);
+  }
   fmt::print("disabled {}\n", fmt::join(state.disabled_dies(), " "));
   fmt::print("known behind {}\n", fmt::join(state.vanished_dies(Board({}, kK80)), " "));
   fmt::print("unfinished {}\n", state.unfinished_step().value_or(UnfinishedStep()).description);

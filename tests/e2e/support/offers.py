@@ -13,6 +13,7 @@ from support.binary import BUILD, REPO, diemux
 from support.debian import run
 from support.mock_hub import REPO as HUB_REPO
 from support.mock_hub import MockHub
+from support.offered_dialects import dialects
 from support.offered_routes import routes, shape
 
 RELEASES = REPO / "tests/release"
@@ -49,6 +50,7 @@ def reports(release, scratch):
         f"bench --model {model} {sim} --dies 2 --prompt 8 --generate 2 --repeat 1": 0,
         f"swap-test 0 1 {sim} --pattern-mib 1": 0,
         f"selftest {sim} --only hand_off --pattern-mib 1": 0,
+        f"prove {sim} --pattern-mib 1 --skip doctor,selftest --report {scratch}/report": 0,
         f"doctor --pci-dump {release}/lspci": 1,
     }.items():
         words = command.split()
@@ -116,5 +118,5 @@ def notes(release, _scratch):
 
 OFFERS = {
     survey.__name__: survey
-    for survey in (flags, routes, reports, c_api, configurations, cache, notes)
+    for survey in (flags, routes, dialects, reports, c_api, configurations, cache, notes)
 }
